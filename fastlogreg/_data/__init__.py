@@ -1,0 +1,1 @@
+"""One class for each way that rows are stored, behind the protocol in `protocol.py`."""

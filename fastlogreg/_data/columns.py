@@ -1,0 +1,83 @@
+"""Find each column's centre and spread from a few rows, without a pass over X."""
+
+import numpy as np
+
+from .._threads import map_slices
+from .._types import Array, Floats, PerRow
+from .protocol import Columns
+from .table import NOTHING, Table, kernel_dtype
+
+_PROBE_ROWS = 17
+# A column whose probed rows spread less than this may be constant, so it is read further.
+_FLAT = 1e-100
+_SCAN_ELEMENTS = 2**17
+# Squares of values must not overflow, nor those of deviations vanish.
+_LARGEST, _SMALLEST = 1e150, 1e-150
+# The rounding error of a gradient's sum, whatever the type of X.
+_SUM_NOISE = 1e-14
+
+
+def _probe(table: Table, weights: PerRow) -> Array:
+    """Evenly spaced rows among those that have weight."""
+    places = np.arange(1, 2 * _PROBE_ROWS, 2)
+    rows = places * table.n_rows // (2 * _PROBE_ROWS)
+    if weights is not NOTHING and not all(weights[row : row + 1][0] > 0 for row in rows.tolist()):
+
+        def candidates(run: slice) -> Array:
+            weighted = np.flatnonzero(weights[run])
+            return run.start + weighted[:: 1 + len(weighted) // 256]
+
+        weighted = np.concatenate(map_slices(candidates, table.n_rows, 2**16, table.n_threads))
+        rows = weighted[places * len(weighted) // (2 * _PROBE_ROWS)]
+    return table.X[rows].astype(np.float64, copy=False)
+
+
+def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) -> None:
+    """Read on through the flat columns until each has shown a deviation, or the rows end."""
+    flat, start, length = np.flatnonzero(spread < _FLAT), 0, 128
+    while len(flat) and start < table.n_rows:
+        rows = slice(start, start + length)
+        values = table.X[rows, flat]
+        if weights is not NOTHING:
+            values = values[weights[rows] > 0]
+        if (values != center[flat]).any():
+            spread[flat] = np.maximum(spread[flat], np.abs(values - center[flat]).max(axis=0))
+            flat = flat[spread[flat] < _FLAT]
+        start, length = rows.stop, min(4 * length, 1 + _SCAN_ELEMENTS // max(1, len(flat)))
+
+
+def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Columns:
+    """The centre is a median, so one of the column's own values: a constant leaves exactly zero."""
+    described = np.zeros((3, 1 + table.n_features))
+    center, scale, noise = described[:, 1:]
+    probe = _probe(table, weights)
+    if not fit_intercept:
+        probe = np.abs(probe)
+    probe.sort(axis=0)
+    quartile = _PROBE_ROWS // 4
+    with np.errstate(all="ignore"):
+        if fit_intercept:
+            center[:] = probe[_PROBE_ROWS // 2]
+            spread = probe[-1 - quartile] - probe[quartile]
+        else:
+            spread = probe[-1 - quartile].copy()
+        if not spread.min(initial=1.0) >= _FLAT:
+            whole = np.maximum(probe[-1] - center, center - probe[0])
+            spread = np.where(spread < _FLAT, whole, spread)
+            _scan_flat(table, weights, center, spread)
+        size = np.abs(center) + spread
+        np.divide(1.0, spread, out=scale, where=spread > 0)
+    if not (size.max(initial=0.0) <= _LARGEST and scale.max(initial=0.0) <= 1 / _SMALLEST):
+        table.require_finite()
+        raise out_of_range(int(np.argmax((size > _LARGEST) | (scale > 1 / _SMALLEST))))
+    np.multiply(size * scale, np.finfo(kernel_dtype(table.X)).eps / 2, out=noise)
+    described[1, 0] = 1.0
+    described[2] += _SUM_NOISE
+    return Columns(*described)
+
+
+def out_of_range(column: int) -> ValueError:
+    return ValueError(
+        f"X is out of range in column {column}: values must stay under {_LARGEST:g} in size, and "
+        f"vary by more than {_SMALLEST:g} or not at all. Rescale that column."
+    )

@@ -1,0 +1,99 @@
+"""All that a solver knows of the data.
+
+Vectors over parameters hold the intercept first, then the coefficients. Losses, gradients and
+curvatures are weighted means over the rows, and carry no penalty.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from .._types import Array, Floats
+
+
+@dataclass(slots=True)
+class Columns:
+    """A rough, robust description of each column, intercept first. It steers the route alone."""
+
+    center: Floats  # a typical value; zero without an intercept
+    scale: Floats  # one over a typical deviation; zero for a column that cannot affect the fit
+    noise: Floats  # the rounding error of a stored value, as a share of that deviation
+
+
+@dataclass(slots=True)
+class Moments:
+    """The columns' means and variances under some weighting of the rows, whose mean is `mass`."""
+
+    mass: float
+    mean: Floats
+    variance: Floats
+
+
+@dataclass(slots=True)
+class Hessian:
+    """An estimate of the Hessian from some of the rows, in centred and scaled columns."""
+
+    matrix: Floats  # the upper triangle, padded with zeros
+    precision: float
+    n_rows: int
+    # (parameters, step, total weight) -> the loss's part of a bound on the gap, or inf, where
+    # `step` solves this matrix's Newton system for the gradient over that total weight.
+    dual_gap: Callable[[Floats, Floats, float], float]
+
+
+@dataclass(slots=True)
+class LocalCurvature:
+    """The exact Hessian at one point, as an operator."""
+
+    product: Callable[[Floats], Floats]
+    moments: Callable[[bool], Moments]  # with variances, or without
+
+
+@dataclass(slots=True)
+class RowSpace:
+    """The same problem on one column for each row, and the way back from its parameters."""
+
+    data: "Data"
+    expand: Callable[[Floats], Floats]
+
+
+class Data(Protocol):
+    n_rows: int
+    n_features: int
+    n_threads: int | None
+    fit_intercept: bool
+    total_weight: float
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def rows_read(self) -> int:
+        """Rows swept for a gradient or a Hessian-vector product so far, samples included."""
+
+    def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]: ...
+
+    def null_model(self) -> tuple[Floats, float | None]:
+        """A start with no coefficients, and its loss where that is known without a pass."""
+
+    def moments(self) -> Moments:
+        """The columns' moments under the rows' weights."""
+
+    def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
+        """From about `n_rows` rows, favouring those that are long in columns times `scale`."""
+
+    def curvature(self, parameters: Floats) -> LocalCurvature: ...
+
+    def sample(self, least_rows: int) -> "Data | None":
+        """A small share of the rows, if that is worth `least_rows` balanced, unweighted ones."""
+
+    def row_space(self, penalised: bool) -> RowSpace: ...
+
+    def gains(self, parameters: Floats, with_offset: bool) -> Floats:
+        """Each row's margin, signed so that a positive one lowers its loss.
+
+        It is -|margin| for a proportion, and zero for a row without weight.
+        """
+
+    def restricted(self, kept: Array) -> "Data":
+        """The weighted rows among those marked, each with weight one and no offset."""

@@ -1,0 +1,144 @@
+"""The logistic function, the log-loss and its gradient."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.table import Table, kernel_dtype
+from ._inputs import (
+    as_matrix,
+    as_number,
+    as_parameters,
+    as_real,
+    as_threads,
+    one_per_row,
+    optional_per_row,
+    require_finite_offsets,
+    require_unit_interval,
+    require_weights,
+)
+from ._kernels.elementwise import probabilities
+from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
+from ._kernels.vectors import dot
+from ._threads import map_slices
+from ._types import Array, Floats
+
+# Elements in a task: 2 MB of float64, so that two threads seldom fault on the same huge page.
+_STEP = 2**18
+
+
+def _checked_out(out: Any, shape: tuple[int, ...]) -> Array:
+    if not isinstance(out, np.ndarray) or out.dtype.kind != "f":
+        raise TypeError("out must be a NumPy array of floats.")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but z has shape {shape}.")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only.")
+    return np.asarray(out)
+
+
+def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
+    margins = as_real("z", z)
+    dtype = kernel_dtype(margins)
+    results = np.empty_like(margins, dtype) if out is None else _checked_out(out, margins.shape)
+    if out is not None and np.may_share_memory(margins, results):
+        same = margins.strides == results.strides and margins.itemsize == results.itemsize
+        if not (same and margins.ctypes.data == results.ctypes.data):
+            margins = margins.copy()
+    # Walk both in the order of the result's memory, as one vector where they allow it.
+    axes = sorted(range(results.ndim), key=lambda axis: -abs(results.strides[axis]))
+    source, target = margins.transpose(axes), results.transpose(axes)
+    if source.flags.c_contiguous and target.flags.c_contiguous:
+        source, target = source.reshape(-1), target.reshape(-1)
+
+    def run(rows: slice) -> None:
+        direct = target[rows].flags.c_contiguous and target.dtype == kernel_dtype(target)
+        values = target[rows] if direct else np.empty(target[rows].shape)
+        probabilities(np.ascontiguousarray(source[rows], dtype).ravel(), values.ravel(), logarithm)
+        if not direct:
+            with np.errstate(all="ignore"):
+                target[rows] = values
+
+    if target.size:
+        width = target.size // len(target)
+        map_slices(run, len(target), max(1, _STEP // width), None, cost=3 * width)
+    return results[()] if out is None else out
+
+
+def sigmoid(z: ArrayLike, *, out: Array | None = None) -> Any:
+    """1 / (1 + exp(-z)), for an array of any shape or a scalar.
+
+    float32 and float16 give float32, and all else float64. `out` may be `z` itself.
+    """
+    return _elementwise(z, out, False)
+
+
+def log_sigmoid(z: ArrayLike, *, out: Array | None = None) -> Any:
+    """log(sigmoid(z)), accurate in both tails. Shapes, types and `out` are as in `sigmoid`."""
+    return _elementwise(z, out, True)
+
+
+def _checked_weight(sums: Floats, y: Array, weights: Array) -> float:
+    """The total weight, after finding the cause of any fault that the sums show."""
+    total = float(sums[WEIGHT_SUM])
+    if sums[RANGE_FLAG] != 0 or not 0 < total < math.inf:
+        require_unit_interval(y)
+        require_weights(weights, total)
+    return total
+
+
+def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    """The weighted mean of log(1 + exp(z)) - y z, for labels y in [0, 1] and `logits` z.
+
+    Infinite logits give the limits, and a NaN among them gives NaN.
+    """
+    margins = np.atleast_1d(as_real("logits", logits))
+    n_rows = len(margins)
+    if not n_rows:
+        raise ValueError("logits has no rows.")
+    margins = one_per_row("logits", margins, n_rows)
+    labels = one_per_row("y", np.atleast_1d(as_real("y", y)), n_rows, "logits")
+    weights = optional_per_row("sample_weight", sample_weight, n_rows, "logits")
+    # A model with no features, whose offsets are the logits.
+    sums = Table(np.empty((n_rows, 0)), None).sweep(LOSS, np.zeros(1), labels, weights, margins)
+    return float(sums[LOSS_SUM]) / _checked_weight(sums, labels, weights)
+
+
+def loss_and_gradient(
+    X: ArrayLike,
+    y: ArrayLike,
+    coef: ArrayLike,
+    intercept: float = 0.0,
+    *,
+    l2: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    n_threads: int | None = None,
+) -> tuple[float, Floats, float]:
+    """The objective J, its gradient in `coef` and its derivative in `intercept`, in one read of X.
+
+    J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights, for labels y in [0, 1].
+    """
+    table = Table(as_matrix(X), as_threads(n_threads))
+    labels = one_per_row("y", as_real("y", y), table.n_rows)
+    parameters = as_parameters(coef, intercept, table.n_features)
+    l2 = as_number("l2", l2, least=0)
+    weights = optional_per_row("sample_weight", sample_weight, table.n_rows)
+    offsets = optional_per_row("offset", offset, table.n_rows)
+
+    sums = table.sweep(LOSS, parameters, labels, weights, offsets)
+    total = _checked_weight(sums, labels, weights)
+    if sums[OFFSET_FLAG] != 0:
+        require_finite_offsets(offsets)
+    if not np.isfinite(sums).all():
+        table.require_finite()
+        raise ValueError(
+            "X, coef or sample_weight is too large: the loss or its gradient overflows."
+        )
+    loss, gradient = float(sums[LOSS_SUM]), sums[GRADIENT + 1 :]
+    if l2:
+        pull = l2 * parameters[1:]
+        loss, gradient = loss + dot(pull, parameters[1:]) / 2, gradient + pull
+    return loss / total, gradient / total, float(sums[GRADIENT]) / total

@@ -1,0 +1,78 @@
+"""`gradient_descent`: the textbook method, on the fused kernel."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.protocol import Data
+from ._inputs import as_flag, as_number
+from ._labels import ClassWeight
+from ._model import Model
+from ._problem import Callback, Init, Problem
+from ._solvers.gradient_descent import descend
+from ._solvers.objective import Objective
+from ._types import Floats
+
+
+def _standard_units(data: Data) -> tuple[Floats, Floats]:
+    """Each column's mean, and one over its sample standard deviation; zero for a constant."""
+    moments, count = data.moments(), data.total_weight
+    # Weights are counts, unless they add up to too little to be that.
+    variance = moments.variance * (count / (count - 1) if count >= 2 else 1.0)
+    scale = np.where(variance > 0, 1 / np.sqrt(variance), 0.0)
+    scale[0] = 1.0
+    return moments.mean, scale
+
+
+def gradient_descent(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    learning_rate: float | None = None,
+    standardize: bool = True,
+    tol: float = 1e-10,
+    max_iter: int = 10_000,
+    l2: float = 0.0,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    init: Init = None,
+    callback: Callback = None,
+    n_threads: int | None = None,
+) -> Model:
+    """Minimise `fit`'s objective by θ ← θ - learning_rate * ∇J, from zero or from `init`.
+
+    Args:
+        learning_rate: None picks each step's own. A rate that diverges raises ValueError.
+        standardize: Descend on columns centred and divided by their sample standard deviation.
+            The optimum, and the units of the result, stay the same.
+        tol: Stop when a step's sum of |Δθ|, in the units of the descent, is less than this.
+        max_iter: The most steps.
+
+    The other arguments are `fit`'s. `converged` is judged at `fit`'s default tolerance.
+    """
+    if learning_rate is not None:
+        learning_rate = as_number("learning_rate", learning_rate)
+        if learning_rate <= 0:
+            raise ValueError(f"learning_rate must be positive, but is {learning_rate}.")
+    standardize, tol = as_flag("standardize", standardize), as_number("tol", tol, least=0)
+    problem = Problem(
+        X, y, l2, sample_weight, class_weight, offset, fit_intercept, max_iter, callback, n_threads
+    )
+    data, start = problem.data, problem.start(init)
+    with np.errstate(all="ignore"):
+        if standardize:
+            center, scale = _standard_units(data)
+        else:
+            center, scale = -data.shift, np.where(data.columns.scale > 0, 1.0, 0.0)
+        result = descend(
+            Objective(data, problem.ridge),
+            np.zeros_like(scale) if start is None else start,
+            center,
+            scale,
+            learning_rate,
+            tol,
+            problem.default_tol,
+            problem.monitor,
+        )
+    return problem.model(result)

@@ -1,0 +1,165 @@
+"""Checks on arrays and options, made once at the door."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.table import NOTHING, describe
+from ._types import Array
+
+# Up to this many elements are converted once; more are converted a chunk at a time, on each use.
+SMALL_COPY = 2**20
+
+
+def as_array(name: str, value: ArrayLike) -> Array:
+    """Any array, but none that hides entries or that NumPy would misread."""
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Drop or fill them first.")
+    if hasattr(value, "tocsr"):
+        raise TypeError(f"{name} is a sparse matrix. Pass a dense array, such as {name}.toarray().")
+    if value is None:
+        raise TypeError(f"{name} is required, but is None.")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+
+
+def as_real(name: str, value: ArrayLike) -> Array:
+    """An array of booleans, integers or floats, with no copy if it is one already."""
+    array = as_array(name, value)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind == "O":
+        odd = {kind for kind in map(type, array.flat) if issubclass(kind, _NOT_REAL)}
+        try:
+            if not odd:
+                return array.astype(np.float64)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(f"{name} must hold real numbers: {error}") from None
+        array = np.asarray(next(entry for entry in array.flat if type(entry) in odd))
+    held = {"c": "complex values", "M": "dates", "m": "durations", "V": "records"}
+    raise TypeError(
+        f"{name} must hold real numbers, but holds {held.get(array.dtype.kind, 'text')}."
+    )
+
+
+# Objects that astype(float) would turn into a number without a word.
+_NOT_REAL = (str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64)
+
+
+def as_matrix(X: ArrayLike, *, allow_empty: bool = False) -> Array:
+    matrix = as_real("X", X)
+    if matrix.ndim != 2:
+        advice = " Use X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        raise ValueError(
+            f"X must have rows and columns, but its shape is {matrix.shape}."
+            + (advice if matrix.ndim == 1 and matrix.size else "")
+        )
+    if not len(matrix) and not allow_empty:
+        raise ValueError("X has no rows.")
+    return matrix
+
+
+def one_per_row(name: str, array: Array, n_rows: int, rows_of: str = "X") -> Array:
+    """A vector with an entry for each row. A column vector counts."""
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have one value per row, but its shape is {array.shape}.")
+    if len(array) != n_rows:
+        raise ValueError(f"{name} has {len(array)} values, but {rows_of} has {n_rows} rows.")
+    return array
+
+
+def optional_per_row(name: str, value: ArrayLike | None, n_rows: int, rows_of: str = "X") -> Array:
+    """Weights or offsets. A single number stands for every row."""
+    if value is None:
+        return NOTHING
+    array = as_real(name, value)
+    if array.ndim == 0:
+        array = np.broadcast_to(array, n_rows)
+    return one_per_row(name, array, n_rows, rows_of)
+
+
+def require_each(name: str, values: Array, valid: Callable[[Array], Array], rule: str) -> None:
+    """Name the first value that breaks the rule."""
+    for start in range(0, len(values), SMALL_COPY):
+        if not (fine := valid(values[start : start + SMALL_COPY])).all():
+            row = start + int(np.argmin(fine))
+            raise ValueError(f"{name} must be {rule}, but is {describe(values[row])} at row {row}.")
+
+
+def require_unit_interval(y: Array, rule: str = "between 0 and 1") -> None:
+    require_each("y", y, lambda part: (part >= 0) & (part <= 1), rule)
+
+
+def require_finite_offsets(offsets: Array) -> None:
+    require_each("offset", offsets, np.isfinite, "finite")
+
+
+def require_weights(weights: Array, total: float) -> None:
+    require_each(
+        "sample_weight",
+        weights,
+        lambda part: (part >= 0) & (part < math.inf),
+        "finite and not negative",
+    )
+    if total == 0:
+        raise ValueError("sample_weight is zero in every row.")
+    if not total < math.inf:
+        raise ValueError("sample_weight is too large: its sum overflows. Rescale it.")
+
+
+def as_number(name: str, value: Any, *, least: float = -math.inf) -> float:
+    if type(value) is not float:
+        if isinstance(value, np.ndarray) and value.size == 1:
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} must be a real number, not {type(value).__name__}.")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, but is {describe(value)}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least:g}, but is {value}.")
+    return float(value)
+
+
+def as_count(name: str, value: Any, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, but is {value}.")
+    return int(value)
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def as_threads(n_threads: int | None) -> int | None:
+    return None if n_threads is None else as_count("n_threads", n_threads, least=1)
+
+
+def as_parameters(
+    coef: ArrayLike, intercept: Any, n_features: int, names: tuple[str, str] = ("coef", "intercept")
+) -> Array:
+    """The intercept, then the coefficients, in a new vector."""
+    values = as_real(names[0], coef)
+    if values.shape != (n_features,):
+        raise ValueError(f"{names[0]} has shape {values.shape}, but X has {n_features} columns.")
+    parameters = np.empty(1 + n_features)
+    parameters[0], parameters[1:] = as_number(names[1], intercept), values
+    if not (finite := np.isfinite(parameters)).all():
+        at = int(np.argmin(finite))
+        raise ValueError(
+            f"{names[0]} must be finite, but is {describe(parameters[at])} at column {at - 1}."
+        )
+    return parameters

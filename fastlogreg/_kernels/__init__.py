@@ -1,0 +1,1 @@
+"""Everything compiled. Kernels see arrays and numbers, never Python objects."""

@@ -1,0 +1,40 @@
+"""The pointwise maths over a whole vector of margins."""
+
+from typing import Any
+
+from . import pointwise
+from .jit import Floats, FloatsOut, helper, kernel
+from .simd import interleave, lane, lane_sums, load, opaque, store, zeros
+from .tile import LANES, multiply_add
+
+_LANES = 4 * LANES
+
+
+@helper
+def _probability(margin: Any, odds: Any, logarithm: bool) -> Any:
+    if logarithm:
+        return pointwise.log_sigmoid(margin, odds)
+    return pointwise.sigmoid(margin, odds)
+
+
+@kernel
+def probabilities(margins: Floats, out: FloatsOut, logarithm: bool) -> float:
+    """Fill `out` with each margin's sigmoid, or with both classes' if it is twice as long.
+
+    Returns zero if every margin is finite, and NaN otherwise.
+    """
+    flag = zero = zeros(1, _LANES)
+    at = 0
+    while at < len(margins):
+        count = len(margins) - at
+        margin = load(zero, margins, None, at, count)
+        flag = multiply_add(margin, zero, flag)
+        odds = pointwise.minor_odds(margin)
+        second = _probability(margin, odds, logarithm)
+        if len(out) == len(margins):
+            store(second, out, None, at, count)
+        else:
+            first = _probability(zero - margin, odds, logarithm)
+            store(interleave(first, second), out, None, 2 * at, 2 * count)
+        at = opaque(at + _LANES)
+    return lane(lane_sums(flag), 0)  # type: ignore[no-any-return]

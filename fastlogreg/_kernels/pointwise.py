@@ -1,0 +1,132 @@
+"""The logistic maths of one margin, written once, without branches, over tiles.
+
+All of it starts from the `odds` of the less likely label, exp(-|margin|). They lie in [0, 1], so
+nothing overflows, and tiny probabilities and losses keep their relative accuracy.
+"""
+
+import math
+
+from .tile import Tile, formula
+
+# ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+# exp(-x) rounds to zero from here on.
+_UNDERFLOW = 746.0
+# 2^k is built 2^64 too large and the polynomial is as much too small, so subnormals round once.
+_HEADROOM = 64
+# Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
+_ROUNDER = 1.5 * 2.0**52 + 1023 + _HEADROOM
+
+# Chebyshev fit (mpmath.chebyfit) of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, then 1 + r.
+_EXP = (
+    2.510038549551032e-08,
+    2.7620088445409746e-07,
+    2.7557268459997064e-06,
+    2.4801521295954376e-05,
+    0.00019841269863053618,
+    0.0013888888917213717,
+    0.008333333333330062,
+    0.04166666666662413,
+    0.16666666666666669,
+    0.5000000000000001,
+    1.0,
+    1.0,
+)
+# Chebyshev fit of (2 atanh(s) / s - 2) / s^2, in s^2, for s <= 1/3.
+_ATANH = (
+    0.1616404561194353,
+    0.08800738486144674,
+    0.12001072809590713,
+    0.13314144209654935,
+    0.15385570064958623,
+    0.18181789436132859,
+    0.22222222717427864,
+    0.2857142856710876,
+    0.40000000000014585,
+    0.6666666666666666,
+)
+
+
+def _polynomial(x: Tile, coefficients: tuple[float, ...], scale: float = 1.0) -> Tile:
+    value = x.times_plus(coefficients[0] * scale, coefficients[1] * scale)
+    for coefficient in coefficients[2:]:
+        value = value.times_plus(x, coefficient * scale)
+    return value
+
+
+@formula
+def minor_odds(margin: Tile) -> Tile:
+    """exp(-|margin|). NaN stays NaN."""
+    size = abs(margin)
+    size = (size > _UNDERFLOW).select(_UNDERFLOW, size)
+    rounded = size.times_plus(-1 / math.log(2), _ROUNDER)
+    exponent = rounded - _ROUNDER
+    remainder = exponent.times_plus(-_LN2_LOW, exponent.times_plus(-_LN2_HIGH, -size))
+    return _polynomial(remainder, _EXP, 2.0**-_HEADROOM) * rounded.low_bits_as_exponent()
+
+
+@formula
+def log1p(odds: Tile) -> Tile:
+    """log(1 + odds) on [0, 1], as 2 atanh(s), arranged so that the leading term is exact."""
+    s = odds / (odds + 2.0)
+    square = s * s
+    return s.times_plus(square.times_plus(_polynomial(square, _ATANH), -odds), odds)
+
+
+@formula
+def compound(accumulated: Tile, odds: Tile) -> Tile:
+    """(1 + accumulated)(1 + odds) - 1: one log1p then serves many rows, tiny losses included."""
+    return accumulated.times_plus(odds, accumulated + odds)
+
+
+@formula
+def sigmoid(margin: Tile, odds: Tile) -> Tile:
+    return (margin < 0.0).select(odds, 1.0) / (odds + 1.0)
+
+
+@formula
+def log_sigmoid(margin: Tile, odds: Tile) -> Tile:
+    return (margin > 0.0).select(0.0, margin) - log1p(odds)
+
+
+@formula
+def curvature(odds: Tile) -> Tile:
+    """p (1 - p), the second derivative of the loss in the margin."""
+    denominator = odds + 1.0
+    return odds / (denominator * denominator)
+
+
+@formula
+def times(weight: Tile, value: Tile) -> Tile:
+    """weight * value, where a zero weight cancels even an infinite value."""
+    return weight.is_zero().select(0.0, weight * value)
+
+
+def _miss(margin: Tile, label: Tile) -> Tile:
+    """The likelier label, less the true one."""
+    return (margin < 0.0).select(0.0, 1.0) - label
+
+
+@formula
+def hinge(margin: Tile, label: Tile) -> Tile:
+    """The loss, less log1p(odds). Never negative, so the two do not cancel."""
+    return times(_miss(margin, label), margin)
+
+
+@formula
+def residual(margin: Tile, label: Tile, odds: Tile) -> Tile:
+    """p - label, the derivative of the loss in the margin."""
+    minor = odds / (odds + 1.0)
+    return _miss(margin, label) - (margin < 0.0).select(-minor, minor)
+
+
+@formula
+def add_negative_part(accumulated: Tile, value: Tile) -> Tile:
+    """Stays zero while no value is negative or NaN."""
+    return accumulated + (value > 0.0).select(0.0, value)
+
+
+@formula
+def add_outside_unit(accumulated: Tile, label: Tile) -> Tile:
+    """Stays zero while every label lies in [0, 1]."""
+    return add_negative_part(accumulated, label.times_plus(-label, label))

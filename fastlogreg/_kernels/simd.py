@@ -1,0 +1,357 @@
+"""The verbs that move tiles to and from memory, and across their own lanes."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from .tile import F64, I32, I64, Tile, TileType, call_llvm, pack, shuffle, splat, unpack
+
+CACHE_LINE = 64
+# Rows that a sweep reads side by side: enough independent sums to hide a multiply-add's latency.
+STREAMS = 4
+
+
+def _convert(builder: Any, row: Any, element: Any) -> Any:
+    if row.type.element == element:
+        return row
+    convert = builder.fpext if element == F64 else builder.fptrunc
+    return convert(row, ir.VectorType(element, row.type.count))
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    positions = ir.VectorType(I32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", positions, splat(builder, builder.trunc(count, I32), lanes))
+
+
+def _whole_or_part(builder: Any, count: Any, lanes: int, emit: Callable[[Any], Any]) -> Any:
+    """emit(None) where `count` fills the lanes, else emit(count): masks are slow on some CPUs."""
+    if count is None:
+        return emit(None)
+    results = []
+    with builder.if_else(builder.icmp_signed(">=", count, I64(lanes)), likely=True) as branches:
+        for branch, limit in zip(branches, (None, count), strict=True):
+            with branch:
+                results.append((emit(limit), builder.block))
+    if results[0][0] is None:
+        return None
+    merged = builder.phi(results[0][0].type)
+    for value, block in results:
+        merged.add_incoming(value, block)
+    return merged
+
+
+class _Memory:
+    """An array whose last axis is contiguous. `row` is None for a vector."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.context, self.builder = context, builder
+        self.array = context.make_array(kind)(context, builder, value)
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        self.element = context.get_data_type(kind.dtype)
+
+    def address(self, row: Any, column: Any) -> Any:
+        start = self.array.data
+        if row is not None:
+            distance = self.builder.mul(row, self.builder.extract_value(self.array.strides, 0))
+            start = self.builder.bitcast(start, cgutils.voidptr_t)
+            start = self.builder.bitcast(self.builder.gep(start, [distance]), self.array.data.type)
+        return self.builder.gep(start, [column])
+
+    def checked(self, row: Any, column: Any, count: Any) -> Any:
+        """The address of `count` elements, under Numba's bounds checks when they are on."""
+        if self.context.enable_boundscheck:
+            last = self.builder.add(column, self.builder.sub(count, I64(1)))
+            limits = [(column, self.shape[-1]), (last, self.shape[-1]), (row, self.shape[0])]
+            for index, size in limits[: 2 if row is None else 3]:
+                cgutils.do_boundscheck(self.context, self.builder, index, size)
+        return self.address(row, column)
+
+    def _pointer(self, row: Any, column: Any, vector: Any, count: Any) -> Any:
+        address = self.checked(row, column, I64(vector.count) if count is None else count)
+        return self.builder.bitcast(address, vector.as_pointer())
+
+    def read(self, row: Any, column: Any, wanted: Any, count: Any) -> Any:
+        builder, vector = self.builder, ir.VectorType(self.element, wanted.count)
+        pointer = self._pointer(row, column, vector, count)
+        if count is None:
+            values = builder.load(pointer, align=1)
+        else:
+            arguments = (pointer, I32(1), _first_lanes(builder, count, vector.count), vector(None))
+            values = call_llvm(builder, "llvm.masked.load.{}.p0", vector, vector, *arguments)
+        return _convert(builder, values, wanted.element)
+
+    def write(self, row: Any, column: Any, values: Any, count: Any) -> None:
+        builder, values = self.builder, _convert(self.builder, values, self.element)
+        pointer = self._pointer(row, column, values.type, count)
+        if count is None:
+            builder.store(values, pointer, align=1)
+        else:
+            arguments = (values, pointer, I32(1), _first_lanes(builder, count, values.type.count))
+            call_llvm(builder, "llvm.masked.store.{}.p0", values.type, ir.VoidType(), *arguments)
+
+
+def _intrinsic(named_like: Callable[..., Any], define: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba takes an intrinsic's name and parameters from its definition."""
+    define.__name__ = named_like.__name__
+    define.__signature__ = inspect.signature(named_like)  # type: ignore[attr-defined]
+    return cast("Callable[..., Any]", intrinsic(prefer_literal=True)(define))
+
+
+def _verb(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make an intrinsic of `emit(builder, *arguments)`; `result` maps argument types to its type.
+
+    Tiles arrive as Tile, arrays as _Memory, None as None, and the rest as LLVM values.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Callable[..., Any]:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def argument(kind: Any, value: Any) -> Any:
+                if isinstance(kind, types.Array):
+                    return _Memory(context, builder, kind, value)
+                return None if kind == types.none else unpack(builder, kind, value)
+
+            emitted = emit(builder, *map(argument, signature.args, values))
+            return context.get_dummy_value() if emitted is None else pack(builder, emitted)
+
+        return _intrinsic(emit, lambda _, *kinds: (result(*kinds)(*kinds), lower))
+
+    return decorate
+
+
+def _like_first(*kinds: Any) -> Any:
+    return kinds[0]
+
+
+def _one_row(tile: TileType, *kinds: Any) -> Any:
+    return TileType(tile.dtype, 1, tile.lanes)
+
+
+def _nothing(*kinds: Any) -> Any:
+    return types.none
+
+
+def _zero_tile(shape: Callable[..., TileType]) -> Callable[..., Any]:
+    def define(context: Any, *kinds: Any) -> Any:
+        tile = shape(context, *kinds)
+        return tile(*kinds), lambda context, *_: context.get_constant_null(tile)
+
+    return _intrinsic(shape, define)
+
+
+@_zero_tile
+def zeros(context: Any, rows: Any, lanes: Any) -> TileType:
+    """A float64 tile of constant shape. Loads take such a tile to say what shape they fill."""
+    return TileType(types.float64, rows.literal_value, lanes.literal_value)
+
+
+@_zero_tile
+def zeros_of(context: Any, array: Any, rows: Any, size: Any) -> TileType:
+    """A tile of the array's float type, with rows of `size` bytes."""
+    return TileType(array.dtype, rows.literal_value, 8 * size.literal_value // array.dtype.bitwidth)
+
+
+@_verb(lambda tile: types.int64)
+def lane_count(builder: Any, tile: Tile) -> Any:
+    return I64(tile.rows[0].type.count)
+
+
+@_verb(_one_row)
+def load(builder: Any, like: Tile, array: _Memory, row: Any, start: Any, count: Any) -> Tile:
+    """One row. With a count, lanes past it are zero and are not read."""
+    wanted = like.rows[0].type
+    values = _whole_or_part(
+        builder, count, wanted.count, lambda limit: array.read(row, start, wanted, limit)
+    )
+    return Tile(builder, [values])
+
+
+@_verb(_nothing)
+def store(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any, count: Any) -> None:
+    """Write a one-row tile, or its first `count` lanes."""
+    values = tile.rows[0]
+    _whole_or_part(
+        builder, count, values.type.count, lambda limit: array.write(row, start, values, limit)
+    )
+
+
+@_verb(_like_first)
+def load_rows(
+    builder: Any, like: Tile, table: _Memory, row: Any, spacing: Any, column: Any, count: Any
+) -> Tile:
+    """Rows that lie `spacing` apart. For None they are adjacent, and stop at the table's last."""
+    last = builder.sub(table.shape[0], I64(1))
+    rows = [row]
+    for _ in like.rows[1:]:
+        at = builder.add(rows[-1], I64(1) if spacing is None else spacing)
+        clamp = builder.icmp_signed(">", at, last)
+        rows.append(builder.select(clamp, last, at) if spacing is None else at)
+    return Tile(builder, [table.read(at, column, like.rows[0].type, count) for at in rows])
+
+
+@_verb(_like_first)
+def load_down(builder: Any, like: Tile, array: _Memory, row: Any, start: Any) -> Tile:
+    """Consecutive values, each filling one row of the tile."""
+    address = array.checked(row, start, I64(len(like.rows)))
+    values = [builder.load(builder.gep(address, [I64(at)])) for at in range(len(like.rows))]
+    return Tile(builder, [splat(builder, value, like.rows[0].type.count) for value in values])
+
+
+def _per_stream(builder: Any, start: Any, spacing: Any, count: Any) -> tuple[list[Any], Any]:
+    """Where each stream starts, and how many of `count` dealt values the first of them holds."""
+    starts = [builder.add(start, builder.mul(spacing, I64(at))) for at in range(STREAMS)]
+    return starts, count and builder.udiv(builder.add(count, I64(STREAMS - 1)), I64(STREAMS))
+
+
+def _zip(builder: Any, first: Any, second: Any) -> Any:
+    lanes = first.type.count
+    return shuffle(builder, first, second, [at // 2 + at % 2 * lanes for at in range(2 * lanes)])
+
+
+@_verb(_one_row)
+def load_dealt(
+    builder: Any, like: Tile, vector: _Memory, start: Any, spacing: Any, count: Any
+) -> Tile:
+    """Values dealt in turn from streams `spacing` apart, or consecutive ones for None."""
+    wanted = like.rows[0].type
+
+    def emit(limit: Any) -> Any:
+        if spacing is None:
+            return vector.read(None, start, wanted, limit)
+        starts, each = _per_stream(builder, start, spacing, limit)
+        part = ir.VectorType(F64, wanted.count // STREAMS)
+        a, b, c, d = (vector.read(None, at, part, each) for at in starts)
+        return _zip(builder, _zip(builder, a, c), _zip(builder, b, d))
+
+    return Tile(builder, [_whole_or_part(builder, count, wanted.count, emit)])
+
+
+@_verb(_nothing)
+def store_dealt(
+    builder: Any, tile: Tile, vector: _Memory, start: Any, spacing: Any, count: Any
+) -> None:
+    """The inverse of `load_dealt`."""
+    values = tile.rows[0]
+
+    def emit(limit: Any) -> None:
+        if spacing is None:
+            vector.write(None, start, values, limit)
+            return
+        starts, each = _per_stream(builder, start, spacing, limit)
+        # The first stream goes last, as it alone counts when the spacing is zero.
+        for stream, at in reversed(list(enumerate(starts))):
+            picks = list(range(stream, values.type.count, STREAMS))
+            vector.write(None, at, shuffle(builder, values, values, picks), each)
+
+    _whole_or_part(builder, count, values.type.count, emit)
+
+
+@_verb(_nothing)
+def add_to(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any) -> None:
+    """Add a tile to consecutive rows of a float64 array."""
+    for step, narrow in enumerate(tile.rows):
+        at = None if row is None else builder.add(row, I64(step))
+        values = _convert(builder, narrow, F64)
+        array.write(at, start, builder.fadd(array.read(at, start, values.type, None), values), None)
+
+
+@_verb(_one_row)
+def weighted_row_sum(builder: Any, tile: Tile, weights: Tile) -> Tile:
+    """The sum of the rows of tile * weights."""
+    total = Tile(builder, tile.rows[:1]) * Tile(builder, weights.rows[:1])
+    for row, weight in zip(tile.rows[1:], weights.rows[1:], strict=True):
+        total = Tile(builder, [row]).times_plus(Tile(builder, [weight]), total)
+    return total
+
+
+@_verb(lambda tile: TileType(tile.dtype, 1, tile.rows))
+def lane_sums(builder: Any, tile: Tile) -> Tile:
+    """One row that holds the sum of each row, in a fixed order."""
+
+    def add_picks(first: Any, second: Any, left: list[int], distance: int) -> Any:
+        right = [lane + distance for lane in left]
+        return builder.fadd(*(shuffle(builder, first, second, picks) for picks in (left, right)))
+
+    rows = tile.rows
+    while (lanes := rows[0].type.count) > len(rows):
+        rows = [add_picks(row, row, list(range(lanes // 2)), lanes // 2) for row in rows]
+    # A transpose with the additions folded in, by the shuffles that are cheapest on x86 and Arm.
+    span = 1
+    while len(rows) > 1:
+        picks = [lane - span + lanes if lane & span else lane for lane in range(lanes)]
+        rows = [add_picks(rows[at], rows[at + 1], picks, span) for at in range(0, len(rows), 2)]
+        span *= 2
+    return Tile(builder, rows)
+
+
+@_verb(lambda tile, lane: tile.dtype)
+def lane(builder: Any, tile: Tile, index: Any) -> Any:
+    return builder.extract_element(tile.rows[0], index)
+
+
+@_verb(_like_first)
+def keep_first(builder: Any, tile: Tile, count: Any, filler: Any) -> Tile:
+    """A one-row tile, with `filler` in every lane past `count`."""
+    values = tile.rows[0]
+
+    def emit(limit: Any) -> Any:
+        if limit is None:
+            return values
+        mask = _first_lanes(builder, limit, values.type.count)
+        return builder.select(mask, values, splat(builder, filler, values.type.count))
+
+    return Tile(builder, [_whole_or_part(builder, count, values.type.count, emit)])
+
+
+@_verb(lambda first, second: TileType(first.dtype, 1, 2 * first.lanes))
+def interleave(builder: Any, first: Tile, second: Tile) -> Tile:
+    return Tile(builder, [_zip(builder, first.rows[0], second.rows[0])])
+
+
+@_verb(_nothing)
+def prefetch(builder: Any, array: _Memory, row: Any, column: Any) -> None:
+    """Ask for a cache line. Any address is allowed."""
+    address = builder.bitcast(array.address(row, column), cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [address, I32(0), I32(3), I32(1)])
+
+
+@_verb(lambda index: types.int64)
+def opaque(builder: Any, index: Any) -> Any:
+    """The index, hidden from the optimiser, which then leaves the loop that it steps as written.
+
+    Tile loops are short and already wide: unrolling them costs more than it saves.
+    """
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [index], side_effect=False)
+
+
+@_verb(lambda flag, index: types.int64 if flag == types.none else types.none)
+def none_if(builder: Any, flag: Any, index: Any) -> Any:
+    """None if the flag is set, else the index. Unlike a branch, it settles the type at once."""
+    return index if flag is None else None
+
+
+@intrinsic(prefer_literal=True)
+def _stack_vector(context: Any, size: Any) -> Any:
+    kind = types.Array(types.float64, 1, "C")
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(F64, size.literal_value))
+        memory.align = CACHE_LINE
+        array = context.make_array(kind)(context, builder)
+        data = builder.bitcast(memory, F64.as_pointer())
+        populate_array(array, data, [I64(size.literal_value)], [I64(8)], I64(8), None)
+        return array._getvalue()
+
+    return kind(size), lower
+
+
+# An uninitialised float64 vector of constant size, which lives until the kernel returns.
+stack_vector = cast("Callable[[int], Any]", _stack_vector)

@@ -1,0 +1,203 @@
+"""One read of a dense X: margins, the pointwise maths, then the gradient, a block at a time.
+
+A row-major chunk is read as four far-apart streams of rows. Each is sequential, which the CPU's
+own prefetcher follows at the speed of memory; four adjacent rows at a time defeat it.
+"""
+
+import math
+from typing import Any
+
+from . import pointwise
+from .jit import Flag, MatrixOut, MaybeVector, Table, Vector, VectorOut, helper, kernel
+from .products import add_products
+from .simd import (
+    STREAMS,
+    keep_first,
+    lane,
+    lane_sums,
+    load,
+    load_dealt,
+    none_if,
+    opaque,
+    stack_vector,
+    store,
+    store_dealt,
+    zeros,
+)
+from .tile import LANES, multiply_add
+
+# What a sweep computes from each row. The first three sum residual * (1, x); the rest fill `out`.
+LOSS = 0  # the residual is weight * (p - label), and the loss is summed too
+PRODUCT = 1  # the residual is weight * margin
+COMBINATION = 2  # the residual is the weight
+MARGINS = 3
+CURVATURE = 4  # weight * p (1 - p)
+
+# A chunk's row of sums. The flags stay zero on valid labels and weights, and on finite offsets.
+LOSS_SUM, WEIGHT_SUM, RANGE_FLAG, OFFSET_FLAG, GRADIENT = range(5)
+# Vectors over the features end in this many spare elements, so that tiles can overrun them.
+PADDING = 16
+
+MAX_BLOCK = 2048
+# exp is one long chain of dependent steps, so four registers go through it side by side.
+_EXP_LANES = 4 * LANES
+_LANES = 2 * LANES
+# Each row at most doubles a lane's compounded odds: take their logarithm before they overflow.
+_ROWS_PER_LOGARITHM = 4096
+
+
+@helper
+def _total(tile: Any) -> float:
+    return lane(lane_sums(tile), 0)  # type: ignore[no-any-return]
+
+
+@helper
+def _next_block(done: int, rows: int, block: int, transposed: Any) -> tuple[int, int, int]:
+    """The first row, the spacing of the streams and the size of the block after `done` rows."""
+    if transposed is not None:
+        return done, 0, min(block, rows - done)
+    dealt = rows & -STREAMS
+    if done < dealt:
+        return done >> 2, dealt >> 2, min(block, dealt - done)
+    return done, 0, min(1, rows - done)
+
+
+@kernel
+def sweep(
+    table: Table,
+    transposed: Flag,
+    shift: MaybeVector,
+    squared: Flag,
+    mode: int,
+    parameters: Vector,
+    start: int,
+    stop: int,
+    chunk: int,
+    block: int,
+    labels: Vector,
+    weights: Vector,
+    offsets: Vector,
+    out: VectorOut,
+    sums: MatrixOut,
+) -> None:
+    """Sweep rows start to stop of X, which is `table` or its transpose, less `shift`.
+
+    `parameters` is the intercept, then the coefficients. The vectors over rows begin at `start`;
+    weights and offsets may be empty. `sums` comes zeroed, with a row for each chunk and one more
+    to work in.
+    """
+    features = table.shape[1] if transposed is None else table.shape[0]
+    coef = sums[len(sums) - 1]
+    for feature in range(features):
+        coef[feature] = parameters[1 + feature]
+    margins = stack_vector(MAX_BLOCK)
+    odds = stack_vector(MAX_BLOCK)
+    residuals = stack_vector(MAX_BLOCK)
+    zero, wide = zeros(1, _LANES), zeros(1, _EXP_LANES)
+    stride = 2 if transposed is None else 0
+    weighted = len(weights) > 0
+
+    for index in range(len(sums) - 1):
+        base = index * chunk
+        rows = min(chunk, stop - start - base)
+        results = sums[index]
+        gradient = results[GRADIENT + 1 :]
+        losses = compounded = weight_sum = residual_sum = range_flag = offset_flag = zero
+        done = compounding = waiting = waiting_first = waiting_spacing = 0
+        while done < rows or waiting > 0:
+            first, apart, size = _next_block(done, rows, block, transposed)
+            if waiting > 0 and (size != waiting or apart != waiting_spacing):
+                size, apart = 0, waiting_spacing
+            spacing = none_if(transposed, apart)
+
+            at = 0
+            while at < size:
+                margin = zero + parameters[0]
+                if len(offsets) > 0:
+                    row = base + first + (at >> stride)
+                    offset = load_dealt(zero, offsets, row, spacing, size - at)
+                    offset_flag = multiply_add(offset, zero, offset_flag)
+                    margin = margin + offset
+                store(margin, margins, None, at, None)
+                at = opaque(at + _LANES)
+
+            new, old = start + base + first, start + base + waiting_first
+            wanted, span = size > 0 and mode != COMBINATION, max(size, waiting)
+            if transposed is None:
+                dot = (wanted, new, 0, coef, margins)
+                combination = (waiting > 0, old, 0, residuals, gradient)
+                height, width = span, features
+            else:
+                dot = (waiting > 0, 0, old, residuals, gradient)
+                combination = (wanted, 0, new, coef, margins)
+                height, width = features, span
+            add_products(
+                table, transposed, shift, squared, height, width, spacing, dot, combination
+            )
+
+            at = 0
+            while at < size and (mode == LOSS or mode == CURVATURE):
+                # Lanes past the block get a margin whose odds are zero.
+                many = keep_first(load(wide, margins, None, at, None), size - at, math.inf)
+                store(pointwise.minor_odds(many), odds, None, at, None)
+                at = opaque(at + _EXP_LANES)
+
+            at = 0
+            while at < size and mode == LOSS:
+                row, count = base + first + (at >> stride), size - at
+                margin, minor = (
+                    load(zero, margins, None, at, None),
+                    load(zero, odds, None, at, None),
+                )
+                label = load_dealt(zero, labels, row, spacing, count)
+                range_flag = pointwise.add_outside_unit(range_flag, label)
+                loss = pointwise.hinge(margin, label)
+                residual = pointwise.residual(margin, label, minor)
+                if weighted:
+                    weight = load_dealt(zero, weights, row, spacing, count)
+                    weight = keep_first(weight, count, 0.0)
+                    range_flag = pointwise.add_negative_part(range_flag, weight)
+                    weight_sum = weight_sum + weight
+                    loss = pointwise.times(weight, loss + pointwise.log1p(minor))
+                    residual = pointwise.times(weight, residual)
+                else:
+                    compounded = pointwise.compound(compounded, minor)
+                residual = keep_first(residual, count, 0.0)
+                losses = losses + keep_first(loss, count, 0.0)
+                residual_sum = residual_sum + residual
+                store(residual, residuals, None, at, None)
+                at = opaque(at + _LANES)
+
+            while at < size:
+                row, count = base + first + (at >> stride), size - at
+                value = load(zero, margins, None, at, None)
+                if mode == CURVATURE:
+                    value = pointwise.curvature(load(zero, odds, None, at, None))
+                elif mode == COMBINATION:
+                    value = zero + 1.0
+                if weighted:
+                    value = pointwise.times(load_dealt(zero, weights, row, spacing, count), value)
+                if mode >= MARGINS:
+                    store_dealt(value, out, row, spacing, count)
+                else:
+                    value = keep_first(value, count, 0.0)
+                    residual_sum = residual_sum + value
+                    store(value, residuals, None, at, None)
+                at = opaque(at + _LANES)
+
+            done += size
+            waiting = size if mode < MARGINS else 0
+            waiting_first, waiting_spacing = first, apart
+            compounding += size
+            if mode == LOSS and (compounding >= _ROWS_PER_LOGARITHM or size == 0):
+                at = 0
+                while at < _LANES:
+                    results[LOSS_SUM] += math.log1p(lane(compounded, at))
+                    at = opaque(at + 1)
+                compounded, compounding = zero, 0
+
+        results[LOSS_SUM] += _total(losses)
+        results[WEIGHT_SUM] = _total(weight_sum) if weighted else rows
+        results[RANGE_FLAG] = _total(range_flag)
+        results[OFFSET_FLAG] = _total(offset_flag)
+        results[GRADIENT] = _total(residual_sum)

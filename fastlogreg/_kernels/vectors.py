@@ -1,0 +1,62 @@
+"""Vector operations whose bits, unlike BLAS's, never depend on a thread count."""
+
+from typing import Any
+
+from .jit import Matrix, Vector, VectorOut, helper, kernel
+from .simd import lane, lane_sums, load, opaque, store, zeros
+from .tile import LANES, multiply_add
+
+_LANES = 2 * LANES
+
+
+@helper
+def dot_from(matrix: Any, row: Any, vector: Any, start: int, stop: int) -> float:
+    """matrix[row, start:stop] @ vector[start:stop]"""
+    sums = zeros(1, _LANES)
+    while start < stop:
+        count = stop - start
+        left, right = load(sums, matrix, row, start, count), load(sums, vector, None, start, count)
+        sums = multiply_add(left, right, sums)
+        start = opaque(start + _LANES)
+    return lane(lane_sums(sums), 0)  # type: ignore[no-any-return]
+
+
+@helper
+def add_multiple(matrix: Any, row: int, factor: float, vector: Any, start: int, stop: int) -> None:
+    """vector[start:stop] += factor * matrix[row, start:stop]"""
+    like = zeros(1, _LANES)
+    while start < stop:
+        count = stop - start
+        values, before = (
+            load(like, matrix, row, start, count),
+            load(like, vector, None, start, count),
+        )
+        store(multiply_add(values, factor, before), vector, None, start, count)
+        start = opaque(start + _LANES)
+
+
+@kernel
+def dot(first: Vector, second: Vector) -> float:
+    return dot_from(first, None, second, 0, len(first))
+
+
+@kernel
+def secant_loop(
+    steps: Matrix,
+    changes: Matrix,
+    products: Vector,
+    newest: int,
+    count: int,
+    outward: bool,
+    shares: VectorOut,
+    vector: VectorOut,
+) -> None:
+    """One loop of the L-BFGS recursion (Nocedal and Wright, algorithm 7.4) over a ring of pairs."""
+    size = len(vector)
+    measured, added = (steps, changes) if outward else (changes, steps)
+    for turn in range(count):
+        at = (newest - (turn if outward else count - 1 - turn)) % len(products)
+        share = dot_from(measured, at, vector, 0, size) / products[at]
+        if outward:
+            shares[at] = share
+        add_multiple(added, at, -share if outward else shares[at] - share, vector, 0, size)

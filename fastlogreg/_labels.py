@@ -1,0 +1,182 @@
+"""Turn a fit's labels and weights into outcomes in [0, 1]."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.rows import Computed, Outcomes
+from ._data.table import NOTHING, is_kernel_vector, part
+from ._inputs import (
+    SMALL_COPY,
+    as_array,
+    as_number,
+    one_per_row,
+    optional_per_row,
+    require_each,
+    require_finite_offsets,
+    require_unit_interval,
+    require_weights,
+)
+from ._kernels.vectors import dot
+from ._threads import map_slices
+from ._types import Array, PerRow
+
+ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
+
+_STEP = 2**17
+
+
+def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | None:
+    """If y has just two values: them, a mask of the greater and its count. No sort is needed."""
+    first = y[:1]
+    for start in range(0, len(y), _STEP):
+        differs = y[start : start + _STEP] != first
+        if differs[at := int(differs.argmax())]:
+            break
+    else:
+        return None
+    classes = y[[0, start + at]]
+    if not classes[0] < classes[1]:
+        classes = classes[::-1].copy()
+    positive = np.empty(len(y), bool)
+
+    def mark(rows: slice) -> tuple[int, int]:
+        positive[rows] = matches = y[rows] == classes[1:]
+        return np.count_nonzero(y[rows] == classes[:1]), np.count_nonzero(matches)
+
+    negatives, positives = map(sum, zip(*map_slices(mark, len(y), _STEP, n_threads), strict=True))
+    return (classes, positive, positives) if negatives + positives == len(y) else None
+
+
+def _is_missing(label: Any) -> bool:
+    try:
+        return label is None or bool(label != label)  # noqa: PLR0124 - true of NaN and NaT
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
+def _as_labels(y: ArrayLike, n_rows: int) -> Array:
+    labels = as_array("y", y)
+    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
+        # NumPy turns NaN and numbers among strings into text.
+        loose = np.asarray(y, object)
+        labels = labels if all(isinstance(each, str | bytes) for each in loose.flat) else loose
+    labels = one_per_row("y", labels, n_rows)
+    if labels.dtype.kind in "cV":
+        kind = "complex values" if labels.dtype.kind == "c" else "records"
+        raise TypeError(f"y must hold real numbers, booleans or strings, but holds {kind}.")
+    if labels.dtype.kind in "OMm":
+        try:
+            distinct = set(labels.tolist())
+            if any(map(_is_missing, distinct)):
+                row = next(at for at, label in enumerate(labels) if _is_missing(label))
+                raise ValueError(f"y has a missing label ({labels[row]}) at row {row}.")
+            sorted(distinct)
+        except TypeError as error:
+            raise TypeError(f"y has labels that cannot be sorted into classes: {error}") from None
+        if any(isinstance(label, float | np.floating) for label in distinct):
+            return labels.astype(np.float64)
+    return labels
+
+
+def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, int | None]:
+    """The classes, each row's label in [0, 1], and the count of ones (None for proportions)."""
+    found = _two_classes(y, n_threads)
+    is_float = y.dtype.kind == "f"
+    if found and (not is_float or all(float(label).is_integer() for label in found[0])):
+        classes, positive, positives = found
+        as_given = is_kernel_vector(y) and classes.tolist() == [0, 1]
+        return classes, y if as_given else positive, positives
+    if is_float:
+        require_each("y", y, np.isfinite, "finite")
+        if any(map_slices(lambda at: (y[at] != np.rint(y[at])).any(), len(y), _STEP, n_threads)):
+            require_unit_interval(y, "whole numbers (classes) or between 0 and 1 (proportions)")
+            return np.array([0, 1]), y, None
+    classes = np.unique(y).tolist()
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes[0]!r}. A fit needs rows of two.")
+    shown = ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
+    raise ValueError(f"y has {len(classes)} classes ({shown}), but a fit takes two.")
+
+
+def _class_totals(labels: Array, weights: Array, n_threads: int | None) -> tuple[float, float]:
+    def totals(rows: slice) -> tuple[float, float, bool]:
+        shares = part(labels, rows)
+        given = np.ones(len(shares)) if weights is NOTHING else part(weights, rows)
+        return dot(1 - shares, given), dot(shares, given), not given.min() >= 0
+
+    negative, positive, invalid = map(
+        sum, zip(*map_slices(totals, len(labels), _STEP // 4, n_threads), strict=True)
+    )
+    if invalid or not 0 < negative + positive < math.inf:
+        require_weights(weights, negative + positive)
+    return negative, positive
+
+
+def _class_factors(
+    class_weight: ClassWeight, classes: list[Any], totals: tuple[float, float]
+) -> list[float]:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return [sum(totals) / (2 * total) for total in totals]
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight must be None, 'balanced' or a mapping from class to weight, not "
+            f"{class_weight!r}."
+        )
+    for label in class_weight:
+        if label not in classes:
+            raise ValueError(f"class_weight names {label!r}, but the classes are {classes}.")
+    return [
+        as_number(f"class_weight[{label!r}]", class_weight.get(label, 1.0), least=0)
+        for label in classes
+    ]
+
+
+def _require_both(name: str, classes: list[Any], totals: tuple[float, float]) -> None:
+    for label, total in zip(classes, totals, strict=True):
+        if total == 0:
+            raise ValueError(f"{name} leaves class {label!r} with no weight. A fit needs both.")
+    if not sum(totals) < math.inf:
+        raise ValueError(f"{name} is too large: the total weight overflows. Rescale it.")
+
+
+def read_outcomes(
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    class_weight: ClassWeight,
+    offset: ArrayLike | None,
+    n_rows: int,
+    n_threads: int | None,
+) -> tuple[Array, Outcomes]:
+    """The sorted classes, and the checked outcomes."""
+    classes, labels, positives = _encode(_as_labels(y, n_rows), n_threads)
+    given = optional_per_row("sample_weight", sample_weight, n_rows)
+    offsets = optional_per_row("offset", offset, n_rows)
+    require_finite_offsets(offsets)
+    if given is NOTHING and positives is not None:
+        totals = float(n_rows - positives), float(positives)
+    else:
+        totals = _class_totals(labels, given, n_threads)
+        _require_both("sample_weight", classes.tolist(), totals)
+
+    weights: PerRow = given
+    if class_weight is not None:
+        if positives is None:
+            raise ValueError("class_weight needs classes, but y holds proportions.")
+        factors = _class_factors(class_weight, classes.tolist(), totals)
+        totals = totals[0] * factors[0], totals[1] * factors[1]
+        _require_both("class_weight", classes.tolist(), totals)
+
+        def combined(rows: slice) -> Array:
+            by_class = np.take(factors, (labels[rows] != 0).view(np.uint8))
+            return by_class if given is NOTHING else by_class * given[rows]
+
+        weights = Computed(combined)
+
+    def held(values: PerRow) -> PerRow:
+        return part(values, slice(0, n_rows)) if n_rows <= SMALL_COPY else values
+
+    return classes, Outcomes(held(labels), held(weights), held(offsets), totals)

@@ -1,0 +1,133 @@
+"""Gram matrices and Cholesky factors, threaded over the package's own kernels.
+
+BLAS and LAPACK would do, but their bits change with their thread count, and the only way to pin
+that count is process-wide: it would slow the host's other threads for the length of a fit.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._kernels.cholesky import factor_rows, substitute
+from ._kernels.gram import TILE_BYTES, add_outer_products
+from ._threads import parallel_map, threads_for
+from ._types import Array, Floats
+
+# Rows of the result in one task, and in one step of the factorisation.
+_STRIP = 64
+# Up to this width each group of rows sums a matrix of its own; past it, threads share one.
+_PRIVATE_WIDTH = 256
+_MAX_GROUPS = 64
+_PRIVATE_PANEL_BYTES = 2**18  # stays in L2
+_SHARED_PANEL_BYTES = 2**22
+_FILL_ROWS = 128
+# Multiply-adds that take as long as sweeping one element.
+_PRODUCTS_PER_ELEMENT = 6
+
+# The relative rounding error of a Gram matrix, by the type of its panel.
+PRECISION = {np.float64: 1e-14, np.float32: 1e-7}
+
+
+def _add_strips(
+    panel: Array, first: int, size: int, subtract: bool, out: Floats, n_threads: int | None
+) -> None:
+    def add(index: int) -> None:
+        top = first + index * _STRIP
+        add_outer_products(panel, top, min(top + _STRIP, size), subtract, out)
+
+    work = len(panel) * (size - first) ** 2 / 2 / _PRODUCTS_PER_ELEMENT
+    parallel_map(add, -(-(size - first) // _STRIP), threads_for(work, n_threads))
+
+
+def gram(
+    fill: Callable[[slice, Array], None],
+    count: int,
+    size: int,
+    dtype: DTypeLike,
+    n_threads: int | None,
+) -> Floats:
+    """The upper triangle of A.T @ A, padded with zeros, for A of `count` rows and `size` columns.
+
+    `fill(rows, panel)` writes those rows of A into the panel, with zeros after them.
+    """
+    itemsize = np.dtype(dtype).itemsize
+    lanes = TILE_BYTES // itemsize
+    width = -(-size // lanes) * lanes
+    # Rows a power of two apart would compete for the same few cache sets.
+    width += lanes * (width % 256 == 0)
+    stride = (width // lanes + 1 | 1) * lanes
+
+    if width > _PRIVATE_WIDTH:
+        total = np.zeros((width, width))
+        height = max(1, _SHARED_PANEL_BYTES // (stride * itemsize * _FILL_ROWS)) * _FILL_ROWS
+        shared = np.empty((min(height, count), stride), dtype)
+        for start in range(0, count, height):
+            panel = shared[: count - start]
+
+            def fill_part(index: int, start: int = start, panel: Array = panel) -> None:
+                part = panel[index * _FILL_ROWS : (index + 1) * _FILL_ROWS]
+                first = start + index * _FILL_ROWS
+                fill(slice(first, first + len(part)), part)
+
+            parts = -(-len(panel) // _FILL_ROWS)
+            parallel_map(fill_part, parts, threads_for(2 * panel.size, n_threads))
+            _add_strips(panel, 0, size, False, total, n_threads)
+        return total
+
+    height = _PRIVATE_PANEL_BYTES // (stride * itemsize)
+    groups = max(1, min(_MAX_GROUPS, count // (4 * height)))
+
+    def sum_group(group: int) -> Floats:
+        first, last = count * group // groups, count * (group + 1) // groups
+        total, buffer = np.zeros((width, width)), np.empty((min(height, count), stride), dtype)
+        for start in range(first, last, height):
+            panel = buffer[: last - start]
+            fill(slice(start, start + len(panel)), panel)
+            add_outer_products(panel, 0, size, False, total)
+        return total
+
+    work = count * size * (2 + size / 2 / _PRODUCTS_PER_ELEMENT)
+    total, *others = parallel_map(sum_group, groups, threads_for(work, n_threads))
+    for other in others:
+        total += other
+    return total
+
+
+class Cholesky:
+    """The factor of a matrix from `gram`, which it overwrites. Rank may be missing.
+
+    `noise` is each column's relative rounding error: what lies under it counts as collinear.
+    """
+
+    def __init__(
+        self, matrix: Floats, noise: Floats, precision: float, n_threads: int | None
+    ) -> None:
+        size = len(noise)
+        self.upper = matrix
+        self.diagonal = matrix.diagonal()[:size].copy()
+        self._slack, work = np.full(size, -1.0), np.empty(size)
+        # The least ratio of a pivot to its rounding error. At 1 or under, its direction is lost.
+        self.weakest = math.inf
+        for top in range(0, size, _STRIP):
+            bottom = min(top + _STRIP, size)
+            weakest = factor_rows(
+                matrix, top, bottom, self.diagonal, precision, noise, self._slack, work
+            )
+            self.weakest = min(self.weakest, weakest)
+            if bottom < size:
+                _add_strips(matrix[top:bottom], bottom, size, True, matrix, n_threads)
+
+    @property
+    def lost(self) -> Array:
+        """Which columns are, within rounding, combinations of the earlier ones."""
+        return self._slack >= 0
+
+    def solve(self, vector: Floats) -> bool:
+        """Overwrite b with H⁻¹b. Returns whether b has a real part along a lost direction."""
+        return substitute(self.upper, self._slack, True, vector)
+
+    def solve_upper(self, vector: Floats) -> None:
+        """Overwrite b with U⁻¹b."""
+        substitute(self.upper, self._slack, False, vector)

@@ -1,0 +1,121 @@
+"""What every fitting function does before and after its solver."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.dense import DenseData
+from ._data.table import kernel_dtype
+from ._inputs import as_count, as_flag, as_matrix, as_number, as_parameters, as_threads
+from ._kernels.vectors import dot
+from ._labels import ClassWeight, read_outcomes
+from ._model import Model
+from ._solvers.objective import Point, Result, StopReason
+from ._types import Floats
+from ._warnings import warning_for
+
+# An X of another type or layout is converted once if the copy is no larger than this.
+_COPY_BYTES = 24e6
+
+
+@dataclass(frozen=True, eq=False)
+class Iteration:
+    """One entry of a fit's history, as its `callback` receives it."""
+
+    iteration: int
+    objective: float
+    coef: Floats
+    intercept: float
+
+
+Init = Model | tuple[ArrayLike, float] | None
+Callback = Callable[[Iteration], bool | None] | None
+
+
+class Problem:
+    def __init__(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        l2: float,
+        sample_weight: ArrayLike | None,
+        class_weight: ClassWeight,
+        offset: ArrayLike | None,
+        fit_intercept: bool,
+        max_iter: int,
+        callback: Callback,
+        n_threads: int | None,
+    ) -> None:
+        l2, n_threads = as_number("l2", l2, least=0), as_threads(n_threads)
+        fit_intercept = as_flag("fit_intercept", fit_intercept)
+        self._max_iter = as_count("max_iter", max_iter, least=0)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be callable, not {type(callback).__name__}.")
+        matrix = as_matrix(X)
+        dtype = kernel_dtype(matrix)
+        self._classes, outcomes = read_outcomes(
+            y, sample_weight, class_weight, offset, len(matrix), n_threads
+        )
+        if (matrix.dtype != dtype or not matrix.flags.forc) and 8 * matrix.size <= _COPY_BYTES:
+            matrix = matrix.astype(dtype)
+        self.data = DenseData(matrix, outcomes, fit_intercept, n_threads)
+        self.ridge = l2 / self.data.total_weight
+        self.default_tol = 1e-8 if dtype is np.float32 else 1e-10
+        self._callback, self._has_offset = callback, offset is not None
+        self._history: list[float] = []
+        # Solvers run with NumPy's warnings off, and the callback must not.
+        self._caller_errors = np.geterr() if callback else {}
+
+    def start(self, init: Init) -> Floats | None:
+        """`init` in the solver's coordinates."""
+        if init is None:
+            return None
+        if isinstance(init, Model):
+            init = init.coef, init.intercept
+        if not isinstance(init, tuple | list) or len(init) != 2:
+            raise TypeError("init must be a Model or a pair (coef, intercept).")
+        data = self.data
+        parameters = as_parameters(*init, data.n_features, ("init's coef", "init's intercept"))
+        parameters[0] = parameters[0] + dot(data.shift, parameters) if data.fit_intercept else 0.0
+        # No step would ever move a constant column's coefficient: hand its effect to the intercept.
+        constant = data.columns.scale == 0
+        parameters[0] += dot(data.columns.center * constant, parameters)
+        parameters[constant] = 0.0
+        return parameters
+
+    def _in_caller_units(self, parameters: Floats) -> tuple[Floats, float]:
+        return parameters[1:].copy(), float(parameters[0] - dot(self.data.shift, parameters))
+
+    def monitor(self, point: Point) -> StopReason | None:
+        iteration = len(self._history)
+        self._history.append(point.value)
+        if self._callback is not None:
+            coef, intercept = self._in_caller_units(point.parameters)
+            coef.flags.writeable = False
+            with np.errstate(**self._caller_errors):
+                answer = self._callback(Iteration(iteration, point.value, coef, intercept))
+            if answer is True or answer is np.True_:
+                return "callback"
+        return "max_iter" if iteration >= self._max_iter else None
+
+    def model(self, result: Result) -> Model:
+        """The fitted model, with a warning to the public function's caller if it falls short."""
+        n_iter = len(self._history) - 1
+        if warning := warning_for(result, self.data.columns.scale, n_iter):
+            warnings.warn(warning, stacklevel=3)
+        coef, intercept = self._in_caller_units(result.point.parameters)
+        return Model(
+            coef=coef,
+            intercept=intercept,
+            classes=self._classes,
+            objective=result.point.value,
+            history=np.array(self._history),
+            n_iter=n_iter,
+            n_passes=self.data.rows_read / self.data.n_rows,
+            converged=result.converged,
+            stop_reason=result.stop_reason,
+            requires_offset=self._has_offset,
+        )

@@ -1,0 +1,95 @@
+"""Precondition with the Cholesky factor of a Hessian, which makes the columns' units irrelevant."""
+
+import math
+
+import numpy as np
+
+from .._data.protocol import Hessian
+from .._kernels.vectors import dot
+from .._linalg import Cholesky
+from .._types import Floats
+from .objective import Objective, Point
+from .secants import Secants
+
+_SECANTS = 12
+# When damped, no column alone moves a typical row's margin by more than this in one step.
+_TRUSTED_MOVE = 8.0
+# A ridge is capped here, in scaled columns, so that its products stay finite.
+_STIFFEST = 1e250
+
+
+class Factored:
+    def __init__(self, objective: Objective, hessian: Hessian, damp_at: Point | None = None):
+        """`damp_at` bounds the step from that point in columns that have lost their curvature."""
+        data = objective.data
+        self._objective, self.hessian = objective, hessian
+        self._center, self._scale = data.columns.center, data.columns.scale
+        size, matrix = len(self._scale), hessian.matrix
+        if not data.fit_intercept:
+            matrix[0, 1:] = 0.0
+        diagonal = matrix.ravel()[:: len(matrix) + 1][:size]
+        if objective.penalised:
+            diagonal += np.minimum(objective.ridges * self._scale * self._scale, _STIFFEST)
+        diagonal[self._scale == 0] = 1.0
+        self._damped = False
+        if damp_at is not None:
+            least = np.abs(self._standardise(damp_at.gradient)) / _TRUSTED_MOVE
+            self._damped = bool((least > diagonal).any())
+            np.maximum(diagonal, least, out=diagonal)
+        self.factor = Cholesky(matrix, data.columns.noise, hessian.precision, data.n_threads)
+        # How far the bound on the gap is expected to exceed the gap.
+        self._looseness = data.n_rows / max(1, hessian.n_rows)
+        # Whether the last vector solved had a real part where the curvature is unknown.
+        self.sloped = False
+
+    def _standardise(self, gradient: Floats) -> Floats:
+        return (gradient - self._center * gradient[0]) * self._scale
+
+    def _restore(self, step: Floats) -> Floats:
+        step *= self._scale
+        step[0] -= dot(self._center, step)
+        return step
+
+    def secants(self) -> Secants:
+        return Secants(len(self._scale), _SECANTS, rescale=False)
+
+    def solve(self, gradient: Floats) -> Floats:
+        step = self._standardise(gradient)
+        self.sloped = self.factor.solve(step)
+        return self._restore(step)
+
+    @property
+    def full_rank(self) -> bool:
+        return not self.factor.lost.any()
+
+    def row_scale(self) -> Floats:
+        """Column scales under which a row's squared length approximates its leverage."""
+        diagonal = self.factor.diagonal
+        mass = max(diagonal[0], 1e-200)
+        return self._scale / np.sqrt(np.maximum(diagonal / mass, 1e-12))
+
+    def expected_bound(self, point: Point, decrement: float) -> float:
+        return decrement / 2 * self._looseness
+
+    def gap_bound(self, point: Point, decrement: float) -> float:
+        """A proven bound on the gap over all rows, or inf."""
+        step = self.solve(point.gradient)
+        if self.sloped or self._damped:
+            return math.inf
+        objective = self._objective
+        gap = self.hessian.dual_gap(point.parameters, step, objective.data.total_weight)
+        gap += dot(objective.ridges * step, step) / 2
+        if gap < math.inf and decrement > 0:
+            self._looseness = max(self._looseness, 2 * gap / decrement)
+        return gap
+
+    def null_part(self, parameters: Floats) -> Floats:
+        """The direction without curvature that agrees with `parameters` in the lost columns."""
+        lost = self.factor.lost
+        direction = np.zeros_like(parameters)
+        direction[lost] = parameters[lost] / self._scale[lost]
+        if lost[0]:
+            direction[0] += dot(self._center, parameters)
+        direction *= self.factor.upper.diagonal()[: len(lost)]
+        self.factor.solve_upper(direction)
+        return self._restore(direction)

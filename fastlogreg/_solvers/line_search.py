@@ -1,0 +1,58 @@
+"""The one line search. Each trial is a pass, so it takes the first step that is good enough."""
+
+import math
+
+from .._kernels.vectors import dot
+from .._types import Floats
+from .objective import ROUNDING, Objective, Point
+
+_SUFFICIENT_DECREASE = 1e-4
+# A Newton step on an exponential tail leaves 1/e of the slope: go further from just under that.
+_STILL_STEEP = 0.35
+# A tail is followed for at most this many steps, which takes its loss near to rounding.
+_LONGEST_TAIL = 16
+# No step is tried whose slope promises more than this many times the whole objective.
+_MOST_PROMISED = 30
+_MAX_TRIALS = 40
+# Values this close say nothing; the slope, which keeps its accuracy, decides between them.
+_BLUR = 1e5 * ROUNDING
+
+
+def line_search(
+    objective: Objective, start: Point, step: Floats, descent: float, *, extend: bool = True
+) -> tuple[Point, float] | None:
+    """A better point at start - length * step, with that length. `descent` is gradient @ step."""
+    if not 0 < descent < math.inf:
+        return None
+    length = min(1.0, _MOST_PROMISED * start.value / descent)
+    best: tuple[Point, float] | None = None
+    for _ in range(_MAX_TRIALS):
+        trial = objective.at(start.parameters - (step if length == 1 else length * step))
+        slope = dot(trial.gradient, step) / descent  # 1 at the start, 0 at the line's minimum
+        rise = trial.value - (best[0] if best else start).value
+        # By convexity, the objective has fallen all the way wherever it still falls.
+        better = rise <= -_SUFFICIENT_DECREASE * length * descent or (
+            rise <= _BLUR * start.value and (slope >= 0 or (slope > -0.8 and best is None))
+        )
+        if better:
+            best, tail = (trial, length), 1 < length < _LONGEST_TAIL
+            steep = slope > (0.7 * math.exp(-length) if tail else _STILL_STEEP)
+            if not (steep and extend) or length * descent < ROUNDING * ROUNDING * start.value:
+                return best
+            length *= min(100.0, max(2.0, 1 / (1 - slope))) if slope < 1 else 10.0
+        elif best:
+            return best
+        elif descent * length < ROUNDING * ROUNDING * start.value:
+            return None
+        else:
+            extend = False
+            length *= _shrinkage(rise / (length * descent), slope)
+    return best
+
+
+def _shrinkage(rise: float, slope: float) -> float:
+    """Where the tangents at both ends meet: the minimum of a parabola, and of a sharp bend."""
+    if not (math.isfinite(rise) and -math.inf < slope < 0):
+        return 0.1
+    meeting = (-slope - rise) / (1 - slope)
+    return min(0.5, max(1e-3, min(meeting, 1 / (1 - slope)) if slope > -30 else meeting / 2))

@@ -1,0 +1,67 @@
+"""The penalised objective, and what a solver returns."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from .._data.protocol import Data
+from .._kernels.vectors import dot
+from .._types import Floats
+
+StopReason = Literal["converged", "small_step", "max_iter", "separation", "stalled", "callback"]
+
+# Relative differences in the objective under this may be rounding alone.
+ROUNDING = 1e-15
+
+
+@dataclass(slots=True)
+class Point:
+    parameters: Floats
+    value: float
+    gradient: Floats
+
+
+@dataclass(slots=True)
+class Result:
+    point: Point
+    stop_reason: StopReason
+    converged: bool = False
+    # Under separation, a direction in which the loss falls for ever.
+    separating: Floats | None = None
+
+
+# Told of each iterate, the first included. Returns why to stop there, or None to go on.
+Monitor = Callable[[Point], StopReason | None]
+
+
+class Objective:
+    """The mean loss, plus ridge / 2 * parameter² for each parameter."""
+
+    def __init__(self, data: Data, ridge: float, extra_ridge: Floats | None = None) -> None:
+        self.data, self.ridge = data, ridge
+        self.penalised = ridge > 0 or extra_ridge is not None
+        self.ridges = np.full(1 + data.n_features, ridge)
+        if extra_ridge is not None:
+            self.ridges += extra_ridge
+        self.ridges[0] = 0.0
+
+    def at(self, parameters: Floats) -> Point:
+        """The objective and its gradient. The value is inf where either overflows."""
+        value, gradient = self.data.loss_and_gradient(parameters)
+        if self.penalised:
+            pull = self.ridges * parameters
+            value += dot(pull, parameters) / 2
+            gradient += pull
+        if not self.data.fit_intercept:
+            gradient[0] = 0.0
+        return Point(parameters, math.inf if math.isnan(value) else value, gradient)
+
+    def at_null_or_better(self, point: Point) -> Point:
+        """Far out the loss has no curvature to steer by, and the null model is the better start."""
+        null, value = self.data.null_model()
+        if value is not None and point.value <= value * (1 + 1e3 * ROUNDING):
+            return point
+        return min(point, self.at(null), key=lambda candidate: candidate.value)

@@ -1,0 +1,147 @@
+"""L-BFGS on a preconditioner that is rebuilt whenever that saves passes.
+
+On a small problem the Hessian is exact and cheap, and this is Newton's method. On a large one a
+single sampled Hessian lasts the whole fit.
+"""
+
+import math
+
+from .._kernels.vectors import dot
+from .line_search import line_search
+from .objective import ROUNDING, Monitor, Point, Result
+from .plan import Plan, Preconditioner
+from .separation import separates_completely
+from .stopping import judge, verdict
+
+# Problems of up to this many elements are polished: past `tol`, steps go on until the relative
+# decrement is under the first level, or one more has been taken from under the second.
+_POLISHED_ELEMENTS = 100_000
+_POLISHED, _NEARLY_POLISHED = 1e-26, 1e-20
+# Under this relative decrement the Hessian barely moves, so a slow one has too few rows.
+_SETTLED = 1e-4
+# A line search that cuts a step to less than this shows curvature missing from the Hessian.
+_SHORT_STEP = 0.2
+# Steps at the level of rounding that gain nothing, before the fit has stalled.
+_MAX_IDLE = 8
+
+
+class QuasiNewton:
+    """The iteration alone. Its callers say when to stop."""
+
+    def __init__(self, plan: Plan, point: Point, model: Preconditioner | None = None) -> None:
+        self.plan, self.point = plan, point
+        self._length = 1.0
+        self._adopt(model or plan.first(point))
+
+    def _adopt(self, model: Preconditioner, *, keep_secants: bool = False) -> None:
+        self.model, self.age = model, 0
+        if not keep_secants:
+            self._secants = model.secants()
+        self._aim()
+        self.rate = 0.0
+
+    def _aim(self) -> None:
+        self._step = self._secants.solve(self.point.gradient, self.model.solve)
+        self.decrement = dot(self.point.gradient, self._step)
+
+    def rebuild(self, growth: float = 1.0) -> None:
+        # Only the secants know the curvature in directions that an exact factor has lost.
+        keep_secants = self.model.sloped and self.plan.exact and self._length >= 1
+        self.plan.grow(growth)
+        model = self.plan.build(self.point, self.model, damped=self._length < _SHORT_STEP)
+        self._length = 1.0
+        self._adopt(model, keep_secants=keep_secants)
+
+    def rebuild_if_slow(self, wanted: float) -> None:
+        """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
+        value = self.point.value
+        if self.age and self.plan.pays(self.rate, self.decrement, wanted, value, self.age):
+            self.rebuild(2.0 if self.decrement < _SETTLED * value else 1.0)
+
+    def advance(self) -> bool:
+        """Take a step, if any lowers the objective."""
+        found = line_search(self.plan.objective, self.point, self._step, self.decrement)
+        if found is None:
+            self._length = 0.0
+            return False
+        before = self.decrement
+        self._secants.remember(self.point, found[0])
+        self.point, self._length = found
+        self._aim()
+        self.age += 1
+        # One step says little of a slow method's rate, so older preconditioners average it.
+        weight = max(0.1, min(1.0, 3 / self.age))
+        self.rate = (
+            max(self.rate, 1e-300) ** (1 - weight) * max(self.decrement / before, 0.0) ** weight
+        )
+        return True
+
+
+def approach(solver: QuasiNewton, relative_gap: float, max_steps: int) -> None:
+    """Go near the optimum, with no proof of it."""
+    for _ in range(max_steps):
+        wanted = 2 * relative_gap * solver.point.value
+        if solver.decrement <= wanted:
+            return
+        solver.rebuild_if_slow(wanted)
+        if not solver.advance():
+            return
+
+
+def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
+    """Iterate until the gap is proven to be within `tol`, or `monitor` gives a reason to stop."""
+    plan, objective = solver.plan, solver.plan.objective
+    data = objective.data
+    least_decrement, idle, retry_under = math.inf, 0, math.inf
+    stop_reason = monitor(solver.point)
+    while True:
+        point = solver.point
+        if not objective.penalised and separates_completely(data, point):
+            return Result(point, "separation", separating=point.parameters)
+        allowed = max(tol, ROUNDING) * point.value
+        expected = solver.model.expected_bound(point, solver.decrement)
+        if (expected <= allowed and solver.decrement <= retry_under) or idle:
+            result = verdict(objective, solver.model, point, solver.decrement, tol)
+            if result is not None:
+                polish = tol < ROUNDING or data.n_rows * data.n_features <= _POLISHED_ELEMENTS
+                if result.converged and polish and stop_reason is None:
+                    return _polish(solver, monitor)
+                return result
+            if stop_reason is None:
+                if idle > _MAX_IDLE:
+                    return Result(point, "stalled")
+                # A bound that is merely looser than expected needs another step, not a Hessian.
+                if (
+                    idle
+                    or not allowed
+                    < solver.model.expected_bound(point, solver.decrement)
+                    < 1e3 * allowed
+                ):
+                    solver.rebuild(4.0 if retry_under < math.inf else 1.0)
+                    retry_under = solver.decrement / 2
+        elif stop_reason is None and expected > 0:
+            solver.rebuild_if_slow(solver.decrement * allowed / expected)
+        if stop_reason is not None:
+            return judge(objective, point, tol, stop_reason)
+
+        if not solver.advance():
+            idle += 1
+            continue
+        stop_reason = monitor(solver.point)
+        if solver.point.value < point.value * (1 - ROUNDING) or solver.decrement < least_decrement:
+            least_decrement, idle = min(least_decrement, solver.decrement / 2), 0
+        elif plan.factors or solver.decrement < ROUNDING**1.5 * point.value:
+            idle += 1
+
+
+def _polish(solver: QuasiNewton, monitor: Monitor) -> Result:
+    """Go on from a converged point while steps still gain digits."""
+    while (before := solver.decrement) > _POLISHED * solver.point.value:
+        solver.rebuild_if_slow(_POLISHED * solver.point.value)
+        if not solver.advance():
+            break
+        if monitor(solver.point) == "callback":
+            return Result(solver.point, "callback", converged=True)
+        if before < _NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
+            break
+    return Result(solver.point, "converged", converged=True)

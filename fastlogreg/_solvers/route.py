@@ -1,0 +1,84 @@
+"""Choose a start from the problem's shape, then minimise. A start can only ever cost passes."""
+
+import math
+
+import numpy as np
+
+from .._data.protocol import Data
+from .._types import Floats
+from .objective import Monitor, Objective, Point, Result, StopReason
+from .plan import DEAR, Plan, row_space_passes
+from .quasi_newton import QuasiNewton, approach, minimize
+
+# Smaller problems gain less from a sample than its Python costs.
+_SAMPLED_ELEMENTS = 400_000
+_SAMPLE_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS = 8, 1500
+# A sample's optimum is off by about d / rows in relative gap; solve it to this share of that.
+_SAMPLE_ACCURACY = 0.05
+_MAX_SAMPLE_STEPS = 30
+# A sample may be separated where the data is not. This ridge, in rows' worth of curvature for a
+# typical deviation, holds its rare columns back.
+_SAMPLE_PRIOR = 0.25
+_ROW_SPACE_MAX_ITER = 1000
+
+
+def _from_sample(objective: Objective) -> QuasiNewton:
+    """Start at the optimum of a sample, with a Hessian from that sample, where there is one."""
+    data, plan = objective.data, Plan(objective)
+    size, sample = 1 + data.n_features, None
+    if data.n_rows * (size + 8) >= _SAMPLED_ELEMENTS and plan.starts_factored():
+        sample = data.sample(max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * size))
+    if sample is None:
+        return QuasiNewton(plan, objective.at(data.null_model()[0]))
+    scale = data.columns.scale
+    prior = _SAMPLE_PRIOR / sample.n_rows / np.where(scale > 0, scale, 1.0) ** 2
+    rough = _from_sample(Objective(sample, objective.ridge, prior))
+    approach(rough, _SAMPLE_ACCURACY * size / sample.n_rows, _MAX_SAMPLE_STEPS)
+    warm = objective.at(rough.point.parameters)
+    if (start := objective.at_null_or_better(warm)) is not warm:
+        return QuasiNewton(plan, start)
+    source = sample if sample.n_rows >= plan.n_rows else data
+    return QuasiNewton(plan, start, plan.factor(source, start, rough.model))
+
+
+def _limit(max_iter: int) -> Monitor:
+    seen = iter(range(max_iter))
+    return lambda point: "max_iter" if next(seen, None) is None else None
+
+
+def _row_space_optimum(objective: Objective, tol: float) -> Point:
+    space = objective.data.row_space(objective.penalised)
+    # The bound over all columns is far looser than the gap, so this goes well past `tol`.
+    reduced = solve(space.data, objective.ridge, None, tol * 1e-5, _limit(_ROW_SPACE_MAX_ITER))
+    return objective.at(space.expand(reduced.point.parameters))
+
+
+def solve(data: Data, ridge: float, init: Floats | None, tol: float, monitor: Monitor) -> Result:
+    objective = Objective(data, ridge)
+    patience = row_space_passes(data)
+    if init is not None:
+        given = objective.at(init)
+        start = objective.at_null_or_better(given)
+        if start is not given and (stop_reason := monitor(given)) is not None:
+            return Result(given, stop_reason)
+        solver = QuasiNewton(Plan(objective), start)
+    elif patience <= DEAR or (patience < math.inf and not objective.penalised):
+        start = objective.at_null_or_better(_row_space_optimum(objective, tol))
+        return minimize(QuasiNewton(Plan(objective), start), tol, monitor)
+    else:
+        solver = _from_sample(objective)
+    if patience == math.inf:
+        return minimize(solver, tol, monitor)
+
+    # Give the diagonal as many passes as the row space would cost, before paying for that.
+    stopped: list[StopReason | None] = []
+
+    def impatient(point: Point) -> StopReason | None:
+        stopped.append(monitor(point))
+        return stopped[-1] or ("stalled" if len(stopped) > max(DEAR, patience) else None)
+
+    result = minimize(solver, tol, impatient)
+    if result.stop_reason != "stalled" or stopped[-1] or result.separating is not None:
+        return result
+    start = min(_row_space_optimum(objective, tol), result.point, key=lambda point: point.value)
+    return minimize(QuasiNewton(Plan(objective), start), tol, monitor)

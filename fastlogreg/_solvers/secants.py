@@ -1,0 +1,37 @@
+"""The L-BFGS correction to a preconditioner, from the latest steps."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._kernels.vectors import dot, secant_loop
+from .._types import Floats
+from .objective import Point
+
+
+class Secants:
+    def __init__(self, size: int, memory: int, *, rescale: bool) -> None:
+        """`rescale` suits a preconditioner that has the right shape but not the right size."""
+        self._steps, self._changes = np.empty((2, memory, size))
+        self._products, self._shares = np.empty((2, memory))
+        self._rescale, self._newest, self.count = rescale, -1, 0
+
+    def remember(self, old: Point, new: Point) -> None:
+        step, change = new.parameters - old.parameters, new.gradient - old.gradient
+        if (product := dot(step, change)) > 0:
+            at = self._newest = (self._newest + 1) % len(self._products)
+            self._steps[at], self._changes[at], self._products[at] = step, change, product
+            self.count = min(self.count + 1, len(self._products))
+
+    def solve(self, gradient: Floats, precondition: Callable[[Floats], Floats]) -> Floats:
+        if not self.count:
+            return precondition(gradient)
+        pairs = (self._steps, self._changes, self._products, self._newest, self.count)
+        vector = gradient.copy()
+        secant_loop(*pairs, True, self._shares, vector)
+        vector = precondition(vector)
+        if self._rescale:
+            change = self._changes[self._newest]
+            vector *= self._products[self._newest] / max(dot(change, precondition(change)), 1e-300)
+        secant_loop(*pairs, False, self._shares, vector)
+        return vector

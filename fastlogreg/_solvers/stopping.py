@@ -1,0 +1,37 @@
+"""The one stopping rule: a fit has converged when its gap over all rows is bounded by `tol`."""
+
+from .._kernels.vectors import dot
+from .objective import ROUNDING, Objective, Point, Result, StopReason
+from .plan import Plan, Preconditioner
+from .separation import separating_direction
+
+
+def verdict(
+    objective: Objective, model: Preconditioner, point: Point, decrement: float, tol: float
+) -> Result | None:
+    """Converged, separated, or None where this preconditioner proves neither."""
+    within = model.gap_bound(point, decrement) <= max(tol, ROUNDING) * point.value
+    # The bound is silent on directions without curvature, and a runaway one ends among those.
+    if not objective.penalised and not (within and model.full_rank):
+        direction = separating_direction(objective.data, point)
+        if direction is not None:
+            return Result(point, "separation", separating=direction)
+    return Result(point, "converged", converged=True) if within else None
+
+
+def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReason) -> Result:
+    """The state of a point where some other rule has stopped the loop."""
+    plan = Plan(objective)
+    model = plan.first(point)
+    decrement = dot(point.gradient, model.solve(point.gradient))
+    found = None
+    if decrement / 4 <= max(tol, ROUNDING) * point.value:
+        if plan.factors and not plan.exact:
+            plan.grow(objective.data.n_rows)
+            model = plan.build(point, model)
+        found = verdict(objective, model, point, decrement, tol)
+    elif not objective.penalised:
+        return Result(point, stop_reason, separating=separating_direction(objective.data, point))
+    if found is None:
+        return Result(point, stop_reason)
+    return Result(point, stop_reason, found.converged, found.separating)

@@ -1,0 +1,15 @@
+"""Type names shared by every floor."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.float64]
+
+
+class PerRow(Protocol):
+    """One number for each row: an array, or something that computes a slice when asked."""
+
+    def __getitem__(self, rows: slice, /) -> Array: ...

@@ -1,0 +1,54 @@
+"""What a fit says when it has not reached an optimum."""
+
+import numpy as np
+
+from ._solvers.objective import Result
+from ._types import Floats
+
+_MAX_NAMED = 10
+# A column is named if it carries this share of the largest one's part in the separation.
+_NAMED_SHARE = 1e-4
+
+_ADVICE = {
+    "max_iter": "it reached max_iter. Raise max_iter, or pass this model as init to go on",
+    "small_step": (
+        "its steps became smaller than tol while the gradient is still large. Lower tol, or use a "
+        "larger learning_rate (None picks one) and standardize=True"
+    ),
+    "stalled": (
+        "no step lowers the objective any further, yet rounding hides whether this is the optimum. "
+        "Columns may be nearly collinear; l2 > 0 cures that"
+    ),
+}
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped before it reached the optimum."""
+
+
+class SeparationWarning(ConvergenceWarning):
+    """The data has no optimum: some coefficients would grow without bound."""
+
+
+def _separating_columns(direction: Floats, scale: Floats) -> str:
+    parts = np.divide(np.abs(direction), scale, out=np.zeros_like(scale), where=scale > 0)[1:]
+    columns = np.flatnonzero(parts > _NAMED_SHARE * parts.max(initial=0.0))
+    if len(columns) == 1:
+        return f"column {columns[0]} of X"
+    named = np.sort(columns[np.argsort(-parts[columns])[:_MAX_NAMED]])
+    others = f" and {len(columns) - len(named)} more" if len(columns) > len(named) else ""
+    return f"columns {', '.join(map(str, named))}{others} of X"
+
+
+def warning_for(result: Result, scale: Floats, n_iter: int) -> ConvergenceWarning | None:
+    if result.separating is not None:
+        return SeparationWarning(
+            f"The classes are separated, in all rows or in some, by "
+            f"{_separating_columns(result.separating, scale)}. No optimum exists, and the size of "
+            "those coefficients means nothing. Set l2 > 0 for a finite optimum."
+        )
+    if result.converged or result.stop_reason == "callback":
+        return None
+    return ConvergenceWarning(
+        f"The fit has not converged after {n_iter} steps: {_ADVICE[result.stop_reason]}."
+    )
