@@ -28,7 +28,7 @@ _STRATUM_ELEMENTS, _STRATUM_ROWS = 2**19, 2048
 # A row-major block stays in L1 or L2. A column-major one needs long runs of each column instead,
 # unless the columns are so few that the CPU follows them all as streams.
 _ROW_MAJOR_BLOCK_BYTES = 2**13
-_COLUMN_MAJOR_BLOCK_BYTES = 2**21
+_COLUMN_MAJOR_BLOCK_BYTES = 2**22
 _FEW_COLUMNS = 12
 
 
@@ -80,7 +80,7 @@ class Table:
             self._block = 32 if 32 * row_bytes <= _ROW_MAJOR_BLOCK_BYTES else 16
             least = min(256, max(32, n_rows // 16))
         elif n_features <= _FEW_COLUMNS:
-            least = self._block = 64
+            least = self._block = 32
         else:
             self._block = min(MAX_BLOCK, max(512, _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -512))
             least = self._block * (2 if self.in_place and n_rows > 64 * self._block else 1)

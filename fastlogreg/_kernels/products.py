@@ -16,7 +16,6 @@ from .simd import (
     load_down,
     load_rows,
     opaque,
-    prefetch,
     weighted_row_sum,
     zeros,
 )
@@ -84,11 +83,6 @@ def add_products(
                 sums = _dot(tile, load(tile, dot_vector, None, at, None), sums, squared)
             if combines:
                 column = combined_column + at
-                if transposed is not None:
-                    # Short runs end before the CPU learns them, so ask for the next columns.
-                    ahead = combined_row + STREAMS + ((at >> 1) & 2)
-                    prefetch(table, ahead, column)
-                    prefetch(table, ahead + 1, column)
                 tile = _shifted(table, transposed, shift, combined_row, spacing, column, None)
                 add_to(_combine(tile, weights, squared), combined_out, None, at)
             at = opaque(at + LANES)

@@ -29,6 +29,12 @@ def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     return builder.icmp_signed("<", positions, splat(builder, builder.trunc(count, I32), lanes))
 
 
+def _keep(builder: Any, row: Any, count: Any) -> Any:
+    if count is None:
+        return row
+    return builder.select(_first_lanes(builder, count, row.type.count), row, row.type(None))
+
+
 def _whole_or_part(builder: Any, count: Any, lanes: int, emit: Callable[[Any], Any]) -> Any:
     """emit(None) where `count` fills the lanes, else emit(count): masks are slow on some CPUs."""
     if count is None:
@@ -217,7 +223,7 @@ def _zip(builder: Any, first: Any, second: Any) -> Any:
 def load_dealt(
     builder: Any, like: Tile, vector: _Memory, start: Any, spacing: Any, count: Any
 ) -> Tile:
-    """Values dealt in turn from streams `spacing` apart, or consecutive ones for None."""
+    """Like `load`, but dealt in turn from streams `spacing` apart, unless that is None."""
     wanted = like.rows[0].type
 
     def emit(limit: Any) -> Any:
@@ -226,7 +232,7 @@ def load_dealt(
         starts, each = _per_stream(builder, start, spacing, limit)
         part = ir.VectorType(F64, wanted.count // STREAMS)
         a, b, c, d = (vector.read(None, at, part, each) for at in starts)
-        return _zip(builder, _zip(builder, a, c), _zip(builder, b, d))
+        return _keep(builder, _zip(builder, _zip(builder, a, c), _zip(builder, b, d)), limit)
 
     return Tile(builder, [_whole_or_part(builder, count, wanted.count, emit)])
 
@@ -295,17 +301,9 @@ def lane(builder: Any, tile: Tile, index: Any) -> Any:
 
 
 @_verb(_like_first)
-def keep_first(builder: Any, tile: Tile, count: Any, filler: Any) -> Tile:
-    """A one-row tile, with `filler` in every lane past `count`."""
-    values = tile.rows[0]
-
-    def emit(limit: Any) -> Any:
-        if limit is None:
-            return values
-        mask = _first_lanes(builder, limit, values.type.count)
-        return builder.select(mask, values, splat(builder, filler, values.type.count))
-
-    return Tile(builder, [_whole_or_part(builder, count, values.type.count, emit)])
+def keep_first(builder: Any, tile: Tile, count: Any) -> Tile:
+    """A one-row tile, with zero in every lane past `count`."""
+    return Tile(builder, [_keep(builder, tile.rows[0], count)])
 
 
 @_verb(lambda first, second: TileType(first.dtype, 1, 2 * first.lanes))

@@ -19,6 +19,7 @@ from .simd import (
     load_dealt,
     none_if,
     opaque,
+    prefetch,
     stack_vector,
     store,
     store_dealt,
@@ -42,6 +43,7 @@ MAX_BLOCK = 2048
 # exp is one long chain of dependent steps, so four registers go through it side by side.
 _EXP_LANES = 4 * LANES
 _LANES = 2 * LANES
+_OVERRUN_BLOCK = MAX_BLOCK + _EXP_LANES
 # Each row at most doubles a lane's compounded odds: take their logarithm before they overflow.
 _ROWS_PER_LOGARITHM = 4096
 
@@ -90,7 +92,7 @@ def sweep(
     coef = sums[len(sums) - 1]
     for feature in range(features):
         coef[feature] = parameters[1 + feature]
-    margins = stack_vector(MAX_BLOCK)
+    margins = stack_vector(_OVERRUN_BLOCK)
     odds = stack_vector(MAX_BLOCK)
     residuals = stack_vector(MAX_BLOCK)
     zero, wide = zeros(1, _LANES), zeros(1, _EXP_LANES)
@@ -135,35 +137,37 @@ def sweep(
                 table, transposed, shift, squared, height, width, spacing, dot, combination
             )
 
-            at = 0
-            while at < size and (mode == LOSS or mode == CURVATURE):
-                # Lanes past the block get a margin whose odds are zero.
-                many = keep_first(load(wide, margins, None, at, None), size - at, math.inf)
-                store(pointwise.minor_odds(many), odds, None, at, None)
-                at = opaque(at + _EXP_LANES)
+            if mode in (LOSS, CURVATURE):
+                # Lanes past the block are then sure of label 0, so they add nothing to any sum.
+                store(wide - math.inf, margins, None, size, None)
+                at = 0
+                while at < size:
+                    many = pointwise.minor_odds(load(wide, margins, None, at, None))
+                    store(many, odds, None, at, None)
+                    at = opaque(at + _EXP_LANES)
 
             at = 0
             while at < size and mode == LOSS:
                 row, count = base + first + (at >> stride), size - at
-                margin, minor = (
-                    load(zero, margins, None, at, None),
-                    load(zero, odds, None, at, None),
-                )
+                if transposed is not None:
+                    # Keep memory busy meanwhile, with the first columns of the next block.
+                    for feature in range(STREAMS):
+                        prefetch(table, feature, start + row + size)
+                margin = load(zero, margins, None, at, None)
+                minor = load(zero, odds, None, at, None)
                 label = load_dealt(zero, labels, row, spacing, count)
                 range_flag = pointwise.add_outside_unit(range_flag, label)
                 loss = pointwise.hinge(margin, label)
                 residual = pointwise.residual(margin, label, minor)
                 if weighted:
                     weight = load_dealt(zero, weights, row, spacing, count)
-                    weight = keep_first(weight, count, 0.0)
                     range_flag = pointwise.add_negative_part(range_flag, weight)
                     weight_sum = weight_sum + weight
                     loss = pointwise.times(weight, loss + pointwise.log1p(minor))
                     residual = pointwise.times(weight, residual)
                 else:
                     compounded = pointwise.compound(compounded, minor)
-                residual = keep_first(residual, count, 0.0)
-                losses = losses + keep_first(loss, count, 0.0)
+                losses = losses + loss
                 residual_sum = residual_sum + residual
                 store(residual, residuals, None, at, None)
                 at = opaque(at + _LANES)
@@ -180,7 +184,7 @@ def sweep(
                 if mode >= MARGINS:
                     store_dealt(value, out, row, spacing, count)
                 else:
-                    value = keep_first(value, count, 0.0)
+                    value = keep_first(value, count)
                     residual_sum = residual_sum + value
                     store(value, residuals, None, at, None)
                 at = opaque(at + _LANES)
