@@ -41,6 +41,14 @@ def _add_strips(
     parallel_map(add, -(-(size - first) // _STRIP), threads_for(work, n_threads))
 
 
+def padded_widths(size: int, dtype: DTypeLike) -> tuple[int, int]:
+    """The widths of a Gram matrix and of its panel, in whole tiles."""
+    lanes = TILE_BYTES // np.dtype(dtype).itemsize
+    tiles = -(-size // lanes)
+    # Rows a power of two apart would compete for the same few cache sets.
+    return (tiles + (tiles * lanes % 256 == 0)) * lanes, (tiles + 1 | 1) * lanes
+
+
 def gram(
     fill: Callable[[slice, Array], None],
     count: int,
@@ -50,19 +58,15 @@ def gram(
 ) -> Floats:
     """The upper triangle of A.T @ A, padded with zeros, for A of `count` rows and `size` columns.
 
-    `fill(rows, panel)` writes those rows of A into the panel, with zeros after them.
+    `fill(rows, panel)` writes those rows of A into the first columns of the panel.
     """
     itemsize = np.dtype(dtype).itemsize
-    lanes = TILE_BYTES // itemsize
-    width = -(-size // lanes) * lanes
-    # Rows a power of two apart would compete for the same few cache sets.
-    width += lanes * (width % 256 == 0)
-    stride = (width // lanes + 1 | 1) * lanes
+    width, stride = padded_widths(size, dtype)
 
     if width > _PRIVATE_WIDTH:
         total = np.zeros((width, width))
         height = max(1, _SHARED_PANEL_BYTES // (stride * itemsize * _FILL_ROWS)) * _FILL_ROWS
-        shared = np.empty((min(height, count), stride), dtype)
+        shared = np.zeros((min(height, count), stride), dtype)
         for start in range(0, count, height):
             panel = shared[: count - start]
 
@@ -81,7 +85,7 @@ def gram(
 
     def sum_group(group: int) -> Floats:
         first, last = count * group // groups, count * (group + 1) // groups
-        total, buffer = np.zeros((width, width)), np.empty((min(height, count), stride), dtype)
+        total, buffer = np.zeros((width, width)), np.zeros((min(height, count), stride), dtype)
         for start in range(first, last, height):
             panel = buffer[: last - start]
             fill(slice(start, start + len(panel)), panel)
@@ -124,10 +128,13 @@ class Cholesky:
         """Which columns are, within rounding, combinations of the earlier ones."""
         return self._slack >= 0
 
-    def solve(self, vector: Floats) -> bool:
-        """Overwrite b with H⁻¹b. Returns whether b has a real part along a lost direction."""
-        return substitute(self.upper, self._slack, True, vector)
+    def solve(self, vector: Floats, center: Floats, scale: Floats) -> bool:
+        """Overwrite b with H⁻¹b, for columns x whose matrix was formed of (x - center) * scale.
 
-    def solve_upper(self, vector: Floats) -> None:
-        """Overwrite b with U⁻¹b."""
-        substitute(self.upper, self._slack, False, vector)
+        Returns whether b has a real part along a lost direction.
+        """
+        return substitute(self.upper, self._slack, center, scale, True, vector)
+
+    def solve_upper(self, vector: Floats, center: Floats, scale: Floats) -> None:
+        """The second half of `solve`, with U alone."""
+        substitute(self.upper, self._slack, center, scale, False, vector)

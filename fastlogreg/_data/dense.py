@@ -5,12 +5,21 @@ import math
 
 import numpy as np
 
-from .._kernels.sweep import COMBINATION, CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PRODUCT
+from .._kernels.sweep import (
+    COMBINATION,
+    CURVATURE,
+    GRADIENT,
+    LOSS,
+    LOSS_SUM,
+    MARGINS,
+    PADDING,
+    PRODUCT,
+)
 from .._kernels.vectors import dot
 from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .columns import describe_columns, out_of_range
-from .dense_hessian import sampled_hessian
+from .dense_hessian import choose_rows, sampled_hessian
 from .dense_rows import factor_row_space, sample_rows
 from .protocol import Columns, Hessian, LocalCurvature, Moments, RowSpace
 from .rows import Computed, Outcomes
@@ -56,6 +65,16 @@ class DenseData:
     def rows_read(self) -> int:
         return self._rows_read[0]
 
+    def count_passes(self, passes: int) -> None:
+        self._rows_read[0] += passes * self.n_rows
+
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        X, given, rows = self.table.X, self.outcomes, slice(0, self.n_rows)
+        X = np.ascontiguousarray(
+            X if self._kernel_shift is None else X - self.shift[1:], np.float64
+        )
+        return X, part(given.labels, rows), part(given.weights, rows), part(given.offsets, rows)
+
     def sweep(self, mode: int, parameters: Floats, rows: slice | None = None) -> Floats:
         """A sweep with these rows' outcomes; margins come bare."""
         if mode == MARGINS:
@@ -68,7 +87,7 @@ class DenseData:
 
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
         sums = self.sweep(LOSS, parameters)
-        self._rows_read[0] += self.n_rows
+        self.count_passes(1)
         if not self._known_finite and not np.isfinite(sums).all():
             self._whole.require_finite()
         self._known_finite = True
@@ -126,11 +145,18 @@ class DenseData:
         self._whole.require_finite()
         raise out_of_range(int(np.argmin(np.isfinite(hessian.matrix.diagonal()))) - 1)
 
+    def sketch(self, parameters: Floats, n_rows: int, center: Floats, scale: Floats) -> Floats:
+        rows, weights = choose_rows(self, parameters, n_rows, scale)
+        panel = np.empty((len(rows), 1 + self.n_features + PADDING))
+        weights /= self.total_weight
+        self.table.gather(rows, weights, (center + self.shift)[1:], scale[1:], panel)
+        return panel[:, 1:-PADDING]
+
     def curvature(self, parameters: Floats) -> LocalCurvature:
         curvatures = self.sweep(CURVATURE, parameters)
 
         def product(vector: Floats) -> Floats:
-            self._rows_read[0] += self.n_rows
+            self.count_passes(1)
             sums = self.table.sweep(PRODUCT, vector, weights=curvatures, shift=self._kernel_shift)
             return sums[GRADIENT:] / self.total_weight
 
@@ -140,9 +166,13 @@ class DenseData:
         sampled = sample_rows(self.table, self.outcomes, least_rows)
         return sampled and self._with(*sampled)
 
-    def row_space(self, penalised: bool) -> RowSpace:
+    def row_space(self, ridge: float) -> RowSpace:
         Z, expand_coef = factor_row_space(
-            self.table, self.outcomes.weights, self.stored_center, self.columns.scale[1:], penalised
+            self.table,
+            self.outcomes.weights,
+            self.stored_center,
+            self.columns.scale[1:],
+            ridge * self.n_rows,
         )
         reduced = DenseData(Z, self.outcomes, self.fit_intercept, self.n_threads)
 
@@ -170,6 +200,12 @@ class DenseData:
 
         map_slices(sign, self.n_rows, _VECTOR_STEP, self.n_threads)
         return gains
+
+    def gain_gradients(self, rows: Array, parameters: Floats) -> Floats:
+        values = np.column_stack((np.ones(len(rows)), self.table.X[rows])) - self.shift
+        labels = np.array([self.outcomes.labels[row : row + 1][0] for row in rows])
+        against = -np.sign((values * parameters).sum(axis=1))
+        return values * np.where(labels == 1, 1, np.where(labels == 0, -1, against))[:, None]
 
     def restricted(self, kept: Array) -> "DenseData":
         given = self.outcomes

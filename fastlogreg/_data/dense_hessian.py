@@ -1,15 +1,14 @@
 """A Hessian from the rows of a dense X that matter most, and the bound on the gap that it gives."""
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._kernels.sweep import CURVATURE, MARGINS
-from .._kernels.thinning import thin
+from .._kernels.thinning import dual_moves, thin
 from .._linalg import PRECISION, gram
 from .._types import Array, Floats
-from .protocol import Hessian
+from .protocol import Hessian, dual_bound
 from .table import padded
 
 if TYPE_CHECKING:
@@ -17,11 +16,9 @@ if TYPE_CHECKING:
 
 # Kept rows cost 32 bytes each at the peak, and this many are as good as all.
 _MAX_ROWS = 2**20
-# A dual point may move a probability this share of the way to 0 or 1. Separation needs all of it.
-_MAX_MOVE = 0.5
 
 
-def _choose_rows(
+def choose_rows(
     data: "DenseData", parameters: Floats, n_rows: int, scale: Floats
 ) -> tuple[Array, Floats]:
     """The rows to keep, in order, and the weights that make their sum unbiased."""
@@ -43,7 +40,7 @@ def _choose_rows(
 def sampled_hessian(
     data: "DenseData", parameters: Floats, n_rows: int, scale: Floats, single: bool
 ) -> Hessian:
-    rows, weights = _choose_rows(data, parameters, n_rows, scale)
+    rows, weights = choose_rows(data, parameters, n_rows, scale)
     weights /= data.total_weight
     center, column_scale = data.stored_center, data.columns.scale[1:]
 
@@ -54,28 +51,15 @@ def sampled_hessian(
     matrix = gram(fill, len(rows), 1 + data.n_features, dtype, data.n_threads)
 
     def dual_gap(parameters: Floats, step: Floats, total_weight: float) -> float:
-        """Moving each kept row's probability by its share of the Newton step cancels the whole
-        gradient. If all stay inside (0, 1), they are a dual point: an optimum exists, and the gap
-        is at most their divergence from the model's own. docs/method.md has the argument."""
-
         def bound(stratum: slice) -> tuple[float, float]:
             curvatures = data.sweep(CURVATURE, parameters, stratum)
-            moves = data.sweep(MARGINS, step, stratum)
+            margins = data.sweep(MARGINS, step, stratum)
             kept = stratum
             if len(rows) < data.n_rows:
                 kept = slice(*rows.searchsorted((stratum.start, stratum.stop)))
-                inside = rows[kept] - stratum.start
-                curvatures, moves = curvatures[inside], moves[inside]
-            with np.errstate(all="ignore"):
-                moves *= weights[kept]
-                # Rows with neither curvature nor weight give 0 / 0; they stay where they are.
-                shares = moves / np.maximum(curvatures, 5e-324, out=curvatures)
-                return np.add.reduce(shares * moves), np.abs(shares).max(initial=0.0)
+            return dual_moves(rows[kept], weights[kept], stratum.start, curvatures, margins)
 
         divergences, shares = zip(*data.table.map_strata(bound), strict=True)
-        move = float(max(shares)) * total_weight
-        if not move <= _MAX_MOVE or math.isnan(divergence := float(sum(divergences))):
-            return math.inf
-        return divergence * total_weight / (2 * (1 - move))
+        return dual_bound(sum(divergences) * total_weight, max(shares) * total_weight)
 
     return Hessian(matrix, PRECISION[dtype], len(rows), dual_gap)

@@ -1,5 +1,6 @@
 """Smaller stand-ins for a dense problem: a sample of its rows, and its row space."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from .._kernels.vectors import dot
 from .._linalg import PRECISION, Cholesky, gram
 from .._threads import parallel_map, threads_for
 from .._types import Array, Floats, PerRow
+from .columns import out_of_range
 from .rows import Outcomes
 from .table import NOTHING, Table, padded, part
 
@@ -19,9 +21,9 @@ _SAMPLE_BYTES = 40e6
 _RUN_BYTES = 512
 _LEAST_RUNS = 256
 _COPY_ELEMENTS = 2**19
-# In the row space a column counts as at most this many times as spread as the median one, or
-# it would drown the others in rounding. Its penalty is as good as none either way.
-_MAX_SPREAD_RATIO = 1e3
+# A few columns spread far more widely than the rest, and than the penalty's root, would drown the
+# rest in rounding. They are shrunk to this ratio, where their penalty is still as good as none.
+_MAX_SPREAD_RATIO = 1e4
 
 
 def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Array, Outcomes] | None:
@@ -69,33 +71,35 @@ def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Arra
 
 
 def factor_row_space(
-    table: Table, weights: PerRow, center: Floats, scale: Floats, penalised: bool
+    table: Table, weights: PerRow, center: Floats, scale: Floats, l2: float
 ) -> tuple[Floats, Callable[[Floats], Floats]]:
     """Z with Z @ Z.T = X @ X.T for centred X, and the map from Z's coefficients to X's.
 
     The two give the same margins at the same penalty, and Z has no more columns than rows.
     """
     n_rows = table.n_rows
-    varying = scale > 0
-    if penalised and varying.any():
-        scale = np.minimum(1.0, _MAX_SPREAD_RATIO * scale / np.median(scale[varying]))
+    if l2 > 0 and len(varying := np.sort(scale[scale > 0])):
+        usual = max(1 / varying[min(n_rows, len(varying) - 1)], math.sqrt(l2))
+        scale = np.minimum(1.0, _MAX_SPREAD_RATIO * usual * scale)
     dropped = np.flatnonzero(part(weights, slice(0, n_rows)) == 0)
 
     def fill(features: slice, panel: Array) -> None:
         np.subtract(table.X[:, features].T, center[features, None], out=panel[:, :n_rows])
         panel[:, dropped] = 0.0
-        panel[:, n_rows:] = 0.0
         if scale[features].min() != 1 or scale[features].max() != 1:
             panel *= scale[features, None]
 
     products = gram(fill, table.n_features, n_rows, np.float64, table.n_threads)
+    if not np.isfinite(products.trace()):
+        table.require_finite()
+        raise out_of_range(int(np.argmax(np.maximum(table.X.max(axis=0), -table.X.min(axis=0)))))
     factor = Cholesky(products, np.zeros(n_rows), PRECISION[np.float64], table.n_threads)
     kept = np.flatnonzero(~factor.lost)
 
     def expand(coef: Floats) -> Floats:
         shares = np.zeros(n_rows)
         shares[kept] = coef
-        factor.solve_upper(shares)
+        factor.solve_upper(shares, np.zeros(n_rows), np.ones(n_rows))
         unused = np.zeros(1 + table.n_features)
         sums = table.sweep(COMBINATION, unused, weights=shares, shift=padded(center))
         return sums[GRADIENT + 1 :] * scale * scale

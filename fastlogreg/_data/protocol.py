@@ -4,11 +4,25 @@ Vectors over parameters hold the intercept first, then the coefficients. Losses,
 curvatures are weighted means over the rows, and carry no penalty.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from .._types import Array, Floats
+
+# A dual point may move a probability this share of the way to 0 or 1. Separation needs all of it.
+_MAX_MOVE = 0.5
+
+
+def dual_bound(divergence: float, move: float) -> float:
+    """The loss's part of a bound on the gap, from the `dual_moves` of a Newton step, or inf.
+
+    Moving the probability of each row in the Hessian by its share of the step cancels the whole
+    gradient. If all stay inside (0, 1), they are a dual point: an optimum exists, and the gap is
+    at most their divergence from the model's own. docs/method.md has the argument.
+    """
+    return divergence / (2 * (1 - move)) if move <= _MAX_MOVE and divergence >= 0 else math.inf
 
 
 @dataclass(slots=True)
@@ -71,6 +85,11 @@ class Data(Protocol):
     def rows_read(self) -> int:
         """Rows swept for a gradient or a Hessian-vector product so far, samples included."""
 
+    def count_passes(self, passes: int) -> None: ...
+
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
+
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]: ...
 
     def null_model(self) -> tuple[Floats, float | None]:
@@ -82,18 +101,24 @@ class Data(Protocol):
     def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
         """From about `n_rows` rows, favouring those that are long in columns times `scale`."""
 
+    def sketch(self, parameters: Floats, n_rows: int, center: Floats, scale: Floats) -> Floats:
+        """About `n_rows` rows B for which B.T @ B estimates the Hessian in those column units."""
+
     def curvature(self, parameters: Floats) -> LocalCurvature: ...
 
     def sample(self, least_rows: int) -> "Data | None":
         """A small share of the rows, if that is worth `least_rows` balanced, unweighted ones."""
 
-    def row_space(self, penalised: bool) -> RowSpace: ...
+    def row_space(self, ridge: float) -> RowSpace: ...
 
     def gains(self, parameters: Floats, with_offset: bool) -> Floats:
         """Each row's margin, signed so that a positive one lowers its loss.
 
         It is -|margin| for a proportion, and zero for a row without weight.
         """
+
+    def gain_gradients(self, rows: Array, parameters: Floats) -> Floats:
+        """The gradient of each of those rows' gain, without offsets."""
 
     def restricted(self, kept: Array) -> "Data":
         """The weighted rows among those marked, each with weight one and no offset."""

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from .jit import Matrix, MatrixOut, Vector, VectorOut, helper, kernel
+from .simd import opaque
 from .vectors import add_multiple, dot_from
 
 # Under this share of its column's own curvature, a pivot is weighed against rounding.
@@ -74,21 +75,32 @@ def factor_rows(
 
 
 @kernel
-def substitute(factor: Matrix, slack: Vector, forward: bool, vector: VectorOut) -> bool:
-    """Solve with U, after U.T if `forward`. Returns whether a lost direction has a real slope.
+def substitute(
+    factor: Matrix, slack: Vector, center: Vector, scale: Vector, forward: bool, vector: VectorOut
+) -> bool:
+    """Solve with U.T if `forward`, then with U. Returns whether a lost direction has a real slope.
 
-    A slope within its slack is taken for zero, so that collinear columns get no step.
+    H is that of the columns (x - center) * scale, and the result is for the columns x. A slope
+    within its slack is taken for zero, so that collinear columns get no step.
     """
     size, sloped, decrement = len(vector), False, 0.0
-    for row in range(size if forward else 0):
-        if slack[row] >= 0:
-            leak = _LEAK * math.sqrt(decrement) * factor[row, row]
-            if abs(vector[row]) <= slack[row] + leak:
-                vector[row] = 0.0
-            else:
-                sloped = True
-        vector[row] /= factor[row, row]
-        decrement += vector[row] * vector[row]
-        add_multiple(factor, row, -vector[row], vector, row + 1, size)
+    if forward:
+        first, row = vector[0], 0
+        while row < size:
+            vector[row] = (vector[row] - center[row] * first) * scale[row]
+            row = opaque(row + 1)
+        for row in range(size):
+            if slack[row] >= 0:
+                leak = _LEAK * math.sqrt(decrement) * factor[row, row]
+                if abs(vector[row]) <= slack[row] + leak:
+                    vector[row] = 0.0
+                else:
+                    sloped = True
+            vector[row] /= factor[row, row]
+            decrement += vector[row] * vector[row]
+            add_multiple(factor, row, -vector[row], vector, row + 1, size)
     _back_substitute(factor, vector, size)
+    for row in range(1, size):
+        vector[row] *= scale[row]
+        vector[0] -= center[row] * vector[row]
     return sloped

@@ -25,18 +25,14 @@ def gather(
     scale: Vector,
     panel: TableOut,
 ) -> None:
-    """Fill each row of the panel with sqrt(weight) * (1, x - center) * scale, then zeros.
+    """Fill each row of the panel with sqrt(weight) * (1, x - center) * scale.
 
-    The panel needs a tile's width to spare.
+    The panel needs a tile's width to spare, some of which is zeroed.
     """
     features = len(center)
     zero = zeros(1, LANES)
     for at in range(len(rows)):
         root = math.sqrt(weights[at])
-        column = (1 + features) & -LANES
-        while column < panel.shape[1]:
-            store(zero, panel, at, column, None)
-            column = opaque(column + LANES)
         panel[at, 0] = root
         if transposed is None:
             row, ahead = rows[at], rows[min(at + _ROWS_AHEAD, len(rows) - 1)]

@@ -1,10 +1,11 @@
 """The one compile policy. A kernel's annotations are its Numba signature."""
 
+import functools
 import inspect
 import os
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, cast, get_args
+from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
 import numba
 import numpy as np
@@ -76,34 +77,47 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     return cast("Callable[P, R]", compiled)
 
 
-class kernel(Generic[P, R]):  # noqa: N801 - used as a decorator
-    """A function that Python calls, compiled or loaded when first called with a float type."""
+def inner(compiled: Callable[P, R]) -> Callable[P, R]:
+    """A kernel's function, for another kernel to call."""
+    function = numba.njit(inspect.unwrap(compiled), no_cpython_wrapper=True, **_OPTIONS)
+    return cast("Callable[P, R]", function)
 
-    def __init__(self, function: Callable[P, R]) -> None:
-        self._function = function
-        self._types = [
-            get_args(hint)[1] if get_args(hint) else _SCALARS[hint]
-            for hint in (
-                each.annotation for each in inspect.signature(function).parameters.values()
-            )
-        ]
-        self._varying = [at for at, kind in enumerate(self._types) if isinstance(kind, dict)]
-        self._variants: dict[tuple[object, ...], Callable[P, R]] = {}
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        key = tuple([getattr(args[at], "dtype", args[at]) for at in self._varying])
-        return (self._variants.get(key) or self._compile(key))(*args, **kwargs)
+def _signature(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The annotated types, with each choice among several made by its argument."""
+    kinds = []
+    for parameter, arg in zip(inspect.signature(function).parameters.values(), args, strict=True):
+        hint = parameter.annotation
+        kind = get_args(hint)[1] if get_args(hint) else _SCALARS[hint]
+        kinds.append(kind[getattr(arg, "dtype", arg)] if isinstance(kind, dict) else kind)
+    return tuple(kinds)
 
-    def _compile(self, key: tuple[object, ...]) -> Callable[P, R]:
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that Python calls. Each variant is compiled or loaded when first needed."""
+    variants: Any = None
+
+    def add_variant(signature: tuple[Any, ...]) -> None:
+        nonlocal variants
+        # `variants` never compiles by itself, or it would do so for every layout and flag.
+        compiler: Any = numba.njit(function, **_OPTIONS)
+        compiler._cache = disk_cache(function, signature)
+        compiler.compile(signature)
+        if variants is None:
+            compiler.disable_compile()
+            variants = compiler
+        else:
+            variants.add_overload(compiler.overloads[signature])
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        try:
+            return variants(*args)
+        except TypeError:  # no variant takes these arguments yet
+            signature = _signature(function, args)
         with _compiling:
-            if key not in self._variants:
-                choices = iter(key)
-                signature = tuple(
-                    kind[next(choices)] if isinstance(kind, dict) else kind for kind in self._types
-                )
-                dispatcher: Any = numba.njit(self._function, **_OPTIONS)
-                dispatcher._cache = disk_cache(self._function, signature)
-                dispatcher.compile(signature)
-                dispatcher.disable_compile()
-                self._variants[key] = dispatcher
-            return self._variants[key]
+            if variants is None or signature not in variants.overloads:
+                add_variant(signature)
+        return variants(*args)
+
+    return cast("Callable[P, R]", call)

@@ -22,7 +22,7 @@ def dot_from(matrix: Any, row: Any, vector: Any, start: int, stop: int) -> float
 
 
 @helper
-def add_multiple(matrix: Any, row: int, factor: float, vector: Any, start: int, stop: int) -> None:
+def add_multiple(matrix: Any, row: Any, factor: float, vector: Any, start: int, stop: int) -> None:
     """vector[start:stop] += factor * matrix[row, start:stop]"""
     like = zeros(1, _LANES)
     while start < stop:
@@ -38,6 +38,17 @@ def add_multiple(matrix: Any, row: int, factor: float, vector: Any, start: int, 
 @kernel
 def dot(first: Vector, second: Vector) -> float:
     return dot_from(first, None, second, 0, len(first))
+
+
+@kernel
+def add_ridge(ridges: Vector, parameters: Vector, gradient: VectorOut) -> float:
+    """Add the penalty's gradient, and return its value."""
+    total = 0.0
+    for at in range(len(ridges)):
+        pull = ridges[at] * parameters[at]
+        gradient[at] += pull
+        total += pull * parameters[at]
+    return total / 2
 
 
 @kernel

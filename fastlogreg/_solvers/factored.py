@@ -33,7 +33,8 @@ class Factored:
         diagonal[self._scale == 0] = 1.0
         self._damped = False
         if damp_at is not None:
-            least = np.abs(self._standardise(damp_at.gradient)) / _TRUSTED_MOVE
+            slopes = (damp_at.gradient - self._center * damp_at.gradient[0]) * self._scale
+            least = np.abs(slopes) / _TRUSTED_MOVE
             self._damped = bool((least > diagonal).any())
             np.maximum(diagonal, least, out=diagonal)
         self.factor = Cholesky(matrix, data.columns.noise, hessian.precision, data.n_threads)
@@ -42,21 +43,13 @@ class Factored:
         # Whether the last vector solved had a real part where the curvature is unknown.
         self.sloped = False
 
-    def _standardise(self, gradient: Floats) -> Floats:
-        return (gradient - self._center * gradient[0]) * self._scale
-
-    def _restore(self, step: Floats) -> Floats:
-        step *= self._scale
-        step[0] -= dot(self._center, step)
-        return step
-
     def secants(self) -> Secants:
         return Secants(len(self._scale), _SECANTS, rescale=False)
 
     def solve(self, gradient: Floats) -> Floats:
-        step = self._standardise(gradient)
-        self.sloped = self.factor.solve(step)
-        return self._restore(step)
+        step = gradient.copy()
+        self.sloped = self.factor.solve(step, self._center, self._scale)
+        return step
 
     @property
     def full_rank(self) -> bool:
@@ -83,6 +76,15 @@ class Factored:
             self._looseness = max(self._looseness, 2 * gap / decrement)
         return gap
 
+    def null_basis(self) -> Floats:
+        """A row for each direction without curvature: one typical deviation of its lost column."""
+        lost = np.flatnonzero(self.factor.lost)
+        basis = np.zeros((len(lost), len(self._scale)))
+        for direction, column in zip(basis, lost, strict=True):
+            direction[column] = self.factor.upper[column, column]
+            self.factor.solve_upper(direction, self._center, self._scale)
+        return basis
+
     def null_part(self, parameters: Floats) -> Floats:
         """The direction without curvature that agrees with `parameters` in the lost columns."""
         lost = self.factor.lost
@@ -91,5 +93,5 @@ class Factored:
         if lost[0]:
             direction[0] += dot(self._center, parameters)
         direction *= self.factor.upper.diagonal()[: len(lost)]
-        self.factor.solve_upper(direction)
-        return self._restore(direction)
+        self.factor.solve_upper(direction, self._center, self._scale)
+        return direction

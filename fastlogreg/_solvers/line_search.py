@@ -7,8 +7,9 @@ from .._types import Floats
 from .objective import ROUNDING, Objective, Point
 
 _SUFFICIENT_DECREASE = 1e-4
-# A Newton step on an exponential tail leaves 1/e of the slope: go further from just under that.
-_STILL_STEEP = 0.35
+# The share of the slope from which to go further. A Newton step on an exponential tail leaves 1/e.
+# Any other step is followed by one that corrects its length, so a trial would be a wasted pass.
+_STILL_STEEP = {True: 0.35, False: 0.9}
 # A tail is followed for at most this many steps, which takes its loss near to rounding.
 _LONGEST_TAIL = 16
 # No step is tried whose slope promises more than this many times the whole objective.
@@ -19,12 +20,13 @@ _BLUR = 1e5 * ROUNDING
 
 
 def line_search(
-    objective: Objective, start: Point, step: Floats, descent: float, *, extend: bool = True
+    objective: Objective, start: Point, step: Floats, descent: float, *, newton: bool = False
 ) -> tuple[Point, float] | None:
     """A better point at start - length * step, with that length. `descent` is gradient @ step."""
     if not 0 < descent < math.inf:
         return None
     length = min(1.0, _MOST_PROMISED * start.value / descent)
+    extend = True
     best: tuple[Point, float] | None = None
     for _ in range(_MAX_TRIALS):
         trial = objective.at(start.parameters - (step if length == 1 else length * step))
@@ -36,7 +38,7 @@ def line_search(
         )
         if better:
             best, tail = (trial, length), 1 < length < _LONGEST_TAIL
-            steep = slope > (0.7 * math.exp(-length) if tail else _STILL_STEEP)
+            steep = slope > (0.7 * math.exp(-length) if tail and newton else _STILL_STEEP[newton])
             if not (steep and extend) or length * descent < ROUNDING * ROUNDING * start.value:
                 return best
             length *= min(100.0, max(2.0, 1 / (1 - slope))) if slope < 1 else 10.0

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from .._data.protocol import Data
-from .._kernels.vectors import dot
+from .._kernels.vectors import add_ridge
 from .._types import Floats
 
 StopReason = Literal["converged", "small_step", "max_iter", "separation", "stalled", "callback"]
@@ -52,9 +52,7 @@ class Objective:
         """The objective and its gradient. The value is inf where either overflows."""
         value, gradient = self.data.loss_and_gradient(parameters)
         if self.penalised:
-            pull = self.ridges * parameters
-            value += dot(pull, parameters) / 2
-            gradient += pull
+            value += add_ridge(self.ridges, parameters, gradient)
         if not self.data.fit_intercept:
             gradient[0] = 0.0
         return Point(parameters, math.inf if math.isnan(value) else value, gradient)

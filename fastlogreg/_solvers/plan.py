@@ -13,15 +13,20 @@ from .objective import Objective, Point
 
 Preconditioner = Factored | Diagonal
 
-# A square matrix up to the first width is always cheap; past the second, never.
-_ALWAYS_FACTOR, _NEVER_FACTOR = 256, 8192
+# A square matrix is cheap up to the first width. Up to the second, it is a last resort even where
+# it outgrows X. Past the third there is none.
+_CHEAP_SQUARE, _BEARABLE_SQUARE, _LARGEST_SQUARE = 256, 2048, 8192
 # The Python around a pass, and around a Hessian.
 _PASS_OVERHEAD, _HESSIAN_OVERHEAD = 60e3, 100e3
+# Up to this cost, a Hessian at every step beats the general solver's Python.
+_SMALL_HESSIAN = 600e3
 # A Hessian takes as many rows as cost this many passes, within these limits for each column.
 _HESSIAN_PASSES = 1.5
 _ROWS_PER_COLUMN = (10, 2000)
 # A preconditioner that costs more passes than this is built only once the diagonal proves slow.
-DEAR = 40
+DEAR = 60
+# A sketch of m rows costs m² / 10n passes to build and 2m / n to apply, and holds m / n of X.
+_SKETCH_SQUARE, _SKETCH_SHARE = 40, 12
 # From this width, float32 products save more than the risk of having to repeat them.
 _SINGLE_WIDTH = 96
 # float32 serves while every pivot is this many times its rounding error.
@@ -29,7 +34,11 @@ _SINGLE_MARGIN = 100
 
 
 def can_factor(data: Data) -> bool:
-    return data.n_features <= max(_ALWAYS_FACTOR, min(data.n_rows, _NEVER_FACTOR))
+    return data.n_features <= max(_BEARABLE_SQUARE, min(data.n_rows, _LARGEST_SQUARE))
+
+
+def _is_wide(data: Data) -> bool:
+    return data.n_features > max(_CHEAP_SQUARE, data.n_rows)
 
 
 def _pass_cycles(data: Data) -> float:
@@ -44,9 +53,15 @@ def _factor_cycles(width: int) -> float:
     return width**3 / 30 + _HESSIAN_OVERHEAD
 
 
+def is_small(data: Data) -> bool:
+    width = data.n_features
+    cycles = data.n_rows * _row_cycles(width, False) + _factor_cycles(width)
+    return cycles <= _SMALL_HESSIAN and data.n_rows > width
+
+
 def row_space_passes(data: Data) -> float:
     """The cost of solving in the row space; inf where that is no smaller, or too large."""
-    if not data.n_rows < min(data.n_features, _NEVER_FACTOR) or can_factor(data):
+    if not _is_wide(data) or data.n_rows > _LARGEST_SQUARE:
         return math.inf
     cycles = data.n_features * _row_cycles(data.n_rows, False) + _factor_cycles(data.n_rows)
     return cycles / _pass_cycles(data)
@@ -76,21 +91,29 @@ class Plan:
         return choosing + cycles / _pass_cycles(data)
 
     def starts_factored(self) -> bool:
-        return self.factors and (self.cost() <= DEAR or not self.objective.penalised)
+        if not self.factors or _is_wide(self.objective.data):
+            return False
+        return self.cost() <= DEAR / 2 or not self.objective.penalised
 
     def grow(self, times: float) -> None:
         self.n_rows = int(min(self.objective.data.n_rows, self.n_rows * times))
 
+    def diagonal(self, point: Point) -> Diagonal:
+        data = self.objective.data
+        affordable = math.sqrt(_SKETCH_SQUARE * data.n_rows)
+        rows = min(int(affordable), data.n_rows // _SKETCH_SHARE, data.n_features // 2)
+        return Diagonal(self.objective, point.parameters, rows)
+
     def first(self, point: Point) -> Preconditioner:
         if self.starts_factored():
             return self.build(point, None)
-        return Diagonal(self.objective, point.parameters)
+        return self.diagonal(point)
 
     def build(
         self, point: Point, previous: Preconditioner | None, *, damped: bool = False
     ) -> Preconditioner:
         if not self.factors:
-            return Diagonal(self.objective, point.parameters)
+            return self.diagonal(point)
         return self.factor(self.objective.data, point, previous, damped=damped)
 
     def factor(
@@ -105,17 +128,20 @@ class Plan:
             return self.factor(source, point, previous, damped=damped)
         return factored
 
-    def pays(self, rate: float, decrement: float, wanted: float, value: float, age: int) -> bool:
-        """Whether a new factor would save more passes than it costs.
+    def pays(self, remaining: float, decrement: float, wanted: float, age: int) -> bool:
+        """Whether a new factor would save more than it costs of the `remaining` steps.
 
-        The decrement now shrinks by `rate` in a step, and the preconditioner is `age` steps old.
+        The decrements are relative, and the preconditioner is `age` steps old.
         """
-        if not self.factors or not 0 < wanted < decrement or age < (cost := self.cost()) / 3:
+        if not self.factors or age < (cost := self.cost()) / 3 or remaining < cost + 1:
             return False
         sampling = 0.0 if self.exact else self.objective.data.n_features / self.n_rows
-        fresh_rate = max(sampling, min(0.02, decrement / value), 1e-12)
-        digits = math.log(decrement / wanted)
-        now, fresh = (
-            digits / -math.log(min(each, 0.95)) for each in (max(rate, 1e-300), fresh_rate)
-        )
-        return now - max(1.0, fresh) > cost
+        fresh_rate = max(sampling, min(0.02, decrement), 1e-12)
+        return remaining - max(1.0, steps_needed(fresh_rate, decrement, wanted)) > cost
+
+
+def steps_needed(rate: float, decrement: float, wanted: float) -> float:
+    """The steps that bring the decrement down to `wanted`, if each shrinks it by `rate`."""
+    if not 0 < wanted < decrement < math.inf or not rate > 0:
+        return 0.0
+    return math.log(wanted / decrement) / math.log(min(rate, 0.99))

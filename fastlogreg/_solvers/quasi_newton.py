@@ -6,23 +6,26 @@ single sampled Hessian lasts the whole fit.
 
 import math
 
+from .._kernels.newton import NEARLY_POLISHED, POLISHED
 from .._kernels.vectors import dot
+from .diagonal import Diagonal
+from .factored import Factored
 from .line_search import line_search
 from .objective import ROUNDING, Monitor, Point, Result
-from .plan import Plan, Preconditioner
+from .plan import Plan, Preconditioner, steps_needed
 from .separation import separates_completely
-from .stopping import judge, verdict
+from .stopping import judge, stalled, verdict
 
-# Problems of up to this many elements are polished: past `tol`, steps go on until the relative
-# decrement is under the first level, or one more has been taken from under the second.
+# Problems of up to this many elements are polished to rounding, whatever `tol` is.
 _POLISHED_ELEMENTS = 100_000
-_POLISHED, _NEARLY_POLISHED = 1e-26, 1e-20
 # Under this relative decrement the Hessian barely moves, so a slow one has too few rows.
 _SETTLED = 1e-4
 # A line search that cuts a step to less than this shows curvature missing from the Hessian.
 _SHORT_STEP = 0.2
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
+# A new diagonal costs the secants, so it pays only once the curvature has drifted for long.
+_DIAGONAL_LIFE = 150
 
 
 class QuasiNewton:
@@ -52,15 +55,29 @@ class QuasiNewton:
         self._length = 1.0
         self._adopt(model, keep_secants=keep_secants)
 
+    def steps_to(self, wanted: float) -> float:
+        return steps_needed(self.rate, self.decrement, wanted)
+
     def rebuild_if_slow(self, wanted: float) -> None:
         """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
-        value = self.point.value
-        if self.age and self.plan.pays(self.rate, self.decrement, wanted, value, self.age):
-            self.rebuild(2.0 if self.decrement < _SETTLED * value else 1.0)
+        value, remaining = self.point.value, self.steps_to(wanted)
+        if remaining and self.plan.pays(
+            remaining, self.decrement / value, wanted / value, self.age
+        ):
+            settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
+            self.rebuild(2.0 if settled else 1.0)
+        elif isinstance(self.model, Diagonal) and self.age >= _DIAGONAL_LIFE:
+            self._adopt(self.plan.diagonal(self.point))
 
     def advance(self) -> bool:
         """Take a step, if any lowers the objective."""
-        found = line_search(self.plan.objective, self.point, self._step, self.decrement)
+        found = line_search(
+            self.plan.objective,
+            self.point,
+            self._step,
+            self.decrement,
+            newton=not self._secants.count,
+        )
         if found is None:
             self._length = 0.0
             return False
@@ -109,7 +126,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
                 return result
             if stop_reason is None:
                 if idle > _MAX_IDLE:
-                    return Result(point, "stalled")
+                    return stalled(objective, point)
                 # A bound that is merely looser than expected needs another step, not a Hessian.
                 if (
                     idle
@@ -136,12 +153,12 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
 
 def _polish(solver: QuasiNewton, monitor: Monitor) -> Result:
     """Go on from a converged point while steps still gain digits."""
-    while (before := solver.decrement) > _POLISHED * solver.point.value:
-        solver.rebuild_if_slow(_POLISHED * solver.point.value)
+    while (before := solver.decrement) > POLISHED * solver.point.value:
+        solver.rebuild_if_slow(POLISHED * solver.point.value)
         if not solver.advance():
             break
         if monitor(solver.point) == "callback":
             return Result(solver.point, "callback", converged=True)
-        if before < _NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
+        if before < NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
             break
     return Result(solver.point, "converged", converged=True)

@@ -7,8 +7,9 @@ import numpy as np
 from .._data.protocol import Data
 from .._types import Floats
 from .objective import Monitor, Objective, Point, Result, StopReason
-from .plan import DEAR, Plan, row_space_passes
+from .plan import DEAR, Plan, is_small, row_space_passes
 from .quasi_newton import QuasiNewton, approach, minimize
+from .small_newton import small_newton
 
 # Smaller problems gain less from a sample than its Python costs.
 _SAMPLED_ELEMENTS = 400_000
@@ -47,7 +48,7 @@ def _limit(max_iter: int) -> Monitor:
 
 
 def _row_space_optimum(objective: Objective, tol: float) -> Point:
-    space = objective.data.row_space(objective.penalised)
+    space = objective.data.row_space(objective.ridge)
     # The bound over all columns is far looser than the gap, so this goes well past `tol`.
     reduced = solve(space.data, objective.ridge, None, tol * 1e-5, _limit(_ROW_SPACE_MAX_ITER))
     return objective.at(space.expand(reduced.point.parameters))
@@ -55,6 +56,8 @@ def _row_space_optimum(objective: Objective, tol: float) -> Point:
 
 def solve(data: Data, ridge: float, init: Floats | None, tol: float, monitor: Monitor) -> Result:
     objective = Objective(data, ridge)
+    if init is None and is_small(data) and (result := small_newton(objective, tol, monitor)):
+        return result
     patience = row_space_passes(data)
     if init is not None:
         given = objective.at(init)
@@ -70,12 +73,13 @@ def solve(data: Data, ridge: float, init: Floats | None, tol: float, monitor: Mo
     if patience == math.inf:
         return minimize(solver, tol, monitor)
 
-    # Give the diagonal as many passes as the row space would cost, before paying for that.
+    # The row space is dear, so it waits until the diagonal has proved slower still.
     stopped: list[StopReason | None] = []
 
     def impatient(point: Point) -> StopReason | None:
         stopped.append(monitor(point))
-        return stopped[-1] or ("stalled" if len(stopped) > max(DEAR, patience) else None)
+        slow = solver.steps_to(tol * point.value) > patience and len(stopped) > patience / 3
+        return stopped[-1] or ("stalled" if slow or len(stopped) > 2 * patience + DEAR else None)
 
     result = minimize(solver, tol, impatient)
     if result.stop_reason != "stalled" or stopped[-1] or result.separating is not None:

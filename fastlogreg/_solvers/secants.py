@@ -8,6 +8,10 @@ from .._kernels.vectors import dot, secant_loop
 from .._types import Floats
 from .objective import Point
 
+# Two pairs that disagree by more than this about their cross term do not describe one quadratic.
+_ASYMMETRY = 3e-3
+_LEAST_LEFT = 1e-4
+
 
 class Secants:
     def __init__(self, size: int, memory: int, *, rescale: bool) -> None:
@@ -18,7 +22,20 @@ class Secants:
 
     def remember(self, old: Point, new: Point) -> None:
         step, change = new.parameters - old.parameters, new.gradient - old.gradient
-        if (product := dot(step, change)) > 0:
+        product = dot(step, change)
+        if self.count and product > 0:
+            # Where the objective is near quadratic, make the pair conjugate to the last one. That
+            # gives what an exact line search would have, without its passes.
+            last = self._newest
+            there, back = dot(step, self._changes[last]), dot(change, self._steps[last])
+            share = there / self._products[last]
+            left = product - share * back
+            symmetric = (there - back) * (there - back) < _ASYMMETRY * left * self._products[last]
+            if symmetric and left > _LEAST_LEFT * product:
+                step -= share * self._steps[last]
+                change -= share * self._changes[last]
+                product = left
+        if product > 0:
             at = self._newest = (self._newest + 1) % len(self._products)
             self._steps[at], self._changes[at], self._products[at] = step, change, product
             self.count = min(self.count + 1, len(self._products))

@@ -17,17 +17,58 @@ from .plan import can_factor
 # A row with this margin on its own side has a loss under 5e-5.
 _SATURATED = 10.0
 # A direction must gain this much on some row, and lose no more than rounding on any.
-_REAL_GAIN, _ROUNDING_LOSS = 0.1, 1e-6
-_MAX_ROUNDS = 8
+_REAL_GAIN, _ROUNDING_LOSS = 1e-3, 1e-6
+# The linear programme starts with no rows, and takes in the worst losers a round at a time.
+_MAX_ROUNDS, _ROWS_PER_ROUND = 50, 200
+_MAX_FREE_DIRECTIONS = 500
 
 
-def _null_part(data: Data, rows: Array, parameters: Floats) -> Floats:
-    """The part of the parameters that changes no margin among the marked rows."""
-    held, origin = Objective(data.restricted(rows), 0.0), np.zeros_like(parameters)
-    if not can_factor(data):
-        return Diagonal(held, origin).null_part(parameters)
-    hessian = held.data.hessian(origin, data.n_rows, data.columns.scale, False)
-    return Factored(held, hessian).null_part(parameters)
+def _unit_hessian(data: Data, rows: Array) -> Factored:
+    held = Objective(data.restricted(rows), 0.0)
+    origin = np.zeros(1 + data.n_features)
+    return Factored(held, held.data.hessian(origin, data.n_rows, data.columns.scale, False))
+
+
+def _separates(gains: Floats) -> bool:
+    return bool(gains.max() >= _REAL_GAIN and gains.min() >= -_ROUNDING_LOSS)
+
+
+def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
+    """Maximise the moving rows' total gain over the span of the basis, with no row losing."""
+    others = data.restricted(moving)
+    pull = -2 * others.total_weight * others.loss_and_gradient(np.zeros(basis.shape[1]))[1]
+    totals = np.einsum("kj,j->k", basis, pull)
+    if np.abs(totals).sum() < _REAL_GAIN or len(basis) > _MAX_FREE_DIRECTIONS:
+        return None
+    shares, limits = np.sign(totals), np.empty((0, len(basis)))
+    for _ in range(_MAX_ROUNDS):
+        direction = np.einsum("k,kj->j", shares, basis)
+        gains = data.gains(direction, False)
+        if gains.min() >= -_ROUNDING_LOSS:
+            return direction if _separates(gains) else None
+        from scipy.optimize import linprog  # slow to import, and seldom needed
+
+        losers = np.flatnonzero(gains < -_ROUNDING_LOSS)
+        losers = losers[np.argsort(gains[losers])[:_ROWS_PER_ROUND]]
+        rows = np.einsum("ij,kj->ik", data.gain_gradients(losers, direction), basis)
+        limits = np.vstack((limits, rows))
+        solved = linprog(-totals, -limits, np.zeros(len(limits)), bounds=(-1, 1), method="highs-ds")
+        if solved.x is None or -solved.fun < _REAL_GAIN:
+            break
+        shares = solved.x
+    return None
+
+
+def _sparsest(data: Data, direction: Floats) -> Floats:
+    """The same margins from few columns, so that a rare level is named and its siblings are not."""
+    scale = data.columns.scale
+    for null in _unit_hessian(data, np.ones(data.n_rows, bool)).null_basis():
+        involved = np.abs(null) > _ROUNDING_LOSS * scale
+        involved[0] = False
+        if involved.any():
+            ratios = np.sort(direction[involved] / null[involved])
+            direction = direction - ratios[len(ratios) // 2] * null
+    return direction
 
 
 def separates_completely(data: Data, point: Point) -> bool:
@@ -39,26 +80,23 @@ def separates_completely(data: Data, point: Point) -> bool:
     return bool(gains.min() >= 0 and gains.max() > _REAL_GAIN)
 
 
-def separating_direction(data: Data, point: Point) -> Floats | None:
-    holding = data.gains(point.parameters, True) < _SATURATED
-    for _ in range(_MAX_ROUNDS):
-        if holding.all():
-            break
-        direction = _null_part(data, holding, point.parameters)
-        gains = data.gains(direction, False)
-        if gains.max() < _REAL_GAIN:
-            # Rows that other columns saturate can leave the direction's sign to chance.
-            direction = -direction
-            gains = data.gains(direction, False)
-        if not gains.max() >= _REAL_GAIN:
-            break
-        losing = gains < -_ROUNDING_LOSS
-        if not losing.any():
-            if not can_factor(data):
-                return direction
-            # Collinear columns would otherwise be named as well.
-            return direction - _null_part(data, np.ones_like(holding), direction)
-        if holding[losing].all():
-            break
-        holding |= losing
-    return None
+def separating_direction(data: Data, point: Point, *, thorough: bool = False) -> Floats | None:
+    """A `thorough` search trusts no row to hold, as rows of tiny weight may never saturate."""
+    holding = data.gains(point.parameters, True) < (-np.inf if thorough else _SATURATED)
+    if holding.all():
+        return None
+    if not can_factor(data):
+        held = Diagonal(Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters))
+        guess = held.null_part(point.parameters)
+        return guess if _separates(data.gains(guess, False)) else None
+    hessian = _unit_hessian(data, holding)
+    if hessian.full_rank:
+        return None
+    # The fit has usually run some way along the direction, which then shows in its parameters.
+    direction: Floats | None = hessian.null_part(point.parameters)
+    if not _separates(data.gains(direction, False)):
+        basis = hessian.null_basis()
+        if not data.fit_intercept:
+            basis[:, 0] = 0.0
+        direction = _search(data, basis, ~holding)
+    return None if direction is None else _sparsest(data, direction)

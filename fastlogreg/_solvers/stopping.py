@@ -19,6 +19,14 @@ def verdict(
     return Result(point, "converged", converged=True) if within else None
 
 
+def stalled(objective: Objective, point: Point) -> Result:
+    """The end of a fit whose steps gain nothing, though no bound holds."""
+    direction = None
+    if not objective.penalised:
+        direction = separating_direction(objective.data, point, thorough=True)
+    return Result(point, "stalled" if direction is None else "separation", separating=direction)
+
+
 def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReason) -> Result:
     """The state of a point where some other rule has stopped the loop."""
     plan = Plan(objective)
