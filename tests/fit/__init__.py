@@ -1,0 +1,1 @@
+"""`fit`, through the public API, against a solver that shares no code with it."""
