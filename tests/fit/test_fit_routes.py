@@ -79,7 +79,7 @@ def test_wide_penalised(shape, l2, fit_intercept):
 @pytest.mark.parametrize("shape", WIDE[1:], ids=str)
 def test_wide_unscaled(shape, orders):
     X, y = make(*shape)
-    assert assert_optimal(Case(unscaled(X, orders), y, l2=1.0)).n_passes <= 500
+    assert assert_optimal(Case(unscaled(X, orders), y, l2=1.0), max_iter=500).n_passes <= 500
 
 
 @pytest.mark.parametrize("shape", WIDE[1:], ids=str)
