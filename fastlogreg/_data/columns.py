@@ -13,8 +13,6 @@ _FLAT = 1e-100
 _SCAN_ELEMENTS = 2**17
 # Squares of values must not overflow, nor those of deviations vanish.
 _LARGEST, _SMALLEST = 1e150, 1e-150
-# The rounding error of a gradient's sum, whatever the type of X.
-_SUM_NOISE = 1e-14
 
 
 def _probe(table: Table, weights: PerRow) -> Array:
@@ -72,7 +70,6 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
         raise out_of_range(int(np.argmax((size > _LARGEST) | (scale > 1 / _SMALLEST))))
     np.multiply(size * scale, np.finfo(kernel_dtype(table.X)).eps / 2, out=noise)
     described[1, 0] = 1.0
-    described[2] += _SUM_NOISE
     return Columns(*described)
 
 

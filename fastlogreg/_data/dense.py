@@ -174,6 +174,7 @@ class DenseData:
             self.columns.scale[1:],
             ridge * self.n_rows,
         )
+        self.count_passes(2)
         reduced = DenseData(Z, self.outcomes, self.fit_intercept, self.n_threads)
 
         def expand(small: Floats) -> Floats:

@@ -83,7 +83,7 @@ class Data(Protocol):
 
     @property
     def rows_read(self) -> int:
-        """Rows swept for a gradient or a Hessian-vector product so far, samples included."""
+        """Rows swept so far, in samples too, apart from those read to build preconditioners."""
 
     def count_passes(self, passes: int) -> None: ...
 

@@ -15,6 +15,8 @@ from .vectors import add_multiple, dot_from
 _SUSPICIOUS = 1e-4
 # The curvature assumed of a column that has none, against the intercept's.
 _UNSEEN = 1e-4
+# The rounding error of a gradient's sum, whatever the columns' own.
+_SUM_NOISE = 1e-14
 # Rounding in the factor leaks at most this much of the other slopes into a lost direction.
 _LEAK = 1e-3
 
@@ -58,7 +60,7 @@ def factor_rows(
             for column in range(row + 1):
                 share = work[column] * work[column] * diagonal[column]
                 length += share
-                blur += share * noise[column] * noise[column]
+                blur += share * (noise[column] * noise[column] + _SUM_NOISE * _SUM_NOISE)
             error = precision * length + blur
             if length > 0:
                 weakest = min(weakest, pivot / error)

@@ -3,13 +3,13 @@
 import functools
 import inspect
 import os
-import threading
 from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from .cache import disk_cache
@@ -62,7 +62,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 # Held across a fork, or the child could inherit Numba's compiler locked by a lost thread.
-_compiling = threading.RLock()
+_compiling = global_compiler_lock
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_compiling.acquire,

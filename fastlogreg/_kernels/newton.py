@@ -71,6 +71,7 @@ def newton(
 
     def run(mode: int, parameters: Any, given: Any, added: Any, out: Any) -> None:
         _fill(sums[0], 0.0)
+        mode = opaque(mode)  # a constant would compile the sweep once for each
         _sweep(
             table,
             None,

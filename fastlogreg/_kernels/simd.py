@@ -8,7 +8,6 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
 from .tile import F64, I32, I64, Tile, TileType, call_llvm, pack, shuffle, splat, unpack
 
@@ -345,7 +344,14 @@ def _stack_vector(context: Any, size: Any) -> Any:
         memory.align = CACHE_LINE
         array = context.make_array(kind)(context, builder)
         data = builder.bitcast(memory, F64.as_pointer())
-        populate_array(array, data, [I64(size.literal_value)], [I64(8)], I64(8), None)
+        context.populate_array(
+            array,
+            data=data,
+            shape=[I64(size.literal_value)],
+            strides=[I64(8)],
+            itemsize=I64(8),
+            meminfo=None,
+        )
         return array._getvalue()
 
     return kind(size), lower

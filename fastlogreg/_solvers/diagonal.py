@@ -65,6 +65,7 @@ class _LowRank:
 class Diagonal:
     sloped = False
     full_rank = False  # unknown
+    provable = 1.0
 
     def __init__(self, objective: Objective, parameters: Floats, sketch_rows: int = 0) -> None:
         self._objective = objective

@@ -12,6 +12,9 @@ from .objective import Objective, Point
 from .secants import Secants
 
 _SECANTS = 12
+_PROVABLE = 1e-4
+# More than the rounding of collinear columns adds to a margin, for a typical deviation of each.
+_ROUNDED_MARGIN = 1e-2
 # When damped, no column alone moves a typical row's margin by more than this in one step.
 _TRUSTED_MOVE = 8.0
 # A ridge is capped here, in scaled columns, so that its products stay finite.
@@ -19,8 +22,18 @@ _STIFFEST = 1e250
 
 
 class Factored:
-    def __init__(self, objective: Objective, hessian: Hessian, damp_at: Point | None = None):
-        """`damp_at` bounds the step from that point in columns that have lost their curvature."""
+    def __init__(
+        self,
+        objective: Objective,
+        hessian: Hessian,
+        damp_at: Point | None = None,
+        *,
+        literal: bool = False,
+    ):
+        """`damp_at` bounds the step from that point in columns that have lost their curvature.
+
+        Columns that differ by their storage's rounding alone count as collinear, unless `literal`.
+        """
         data = objective.data
         self._objective, self.hessian = objective, hessian
         self._center, self._scale = data.columns.center, data.columns.scale
@@ -37,9 +50,14 @@ class Factored:
             least = np.abs(slopes) / _TRUSTED_MOVE
             self._damped = bool((least > diagonal).any())
             np.maximum(diagonal, least, out=diagonal)
-        self.factor = Cholesky(matrix, data.columns.noise, hessian.precision, data.n_threads)
+        self.literal = literal
+        noise = data.columns.noise * (not literal)
+        self.factor = Cholesky(matrix, noise, hessian.precision, data.n_threads)
         # How far the bound on the gap is expected to exceed the gap.
         self._looseness = data.n_rows / max(1, hessian.n_rows)
+        # The relative gap from which a Newton step is short enough for the bound to hold.
+        self.provable = _PROVABLE / self._looseness
+        self.needs_literal = False
         # Whether the last vector solved had a real part where the curvature is unknown.
         self.sloped = False
 
@@ -70,11 +88,20 @@ class Factored:
         if self.sloped or self._damped:
             return math.inf
         objective = self._objective
+        if not (self.full_rank or self.literal or self._lost_are_collinear()):
+            self.needs_literal = True
+            return math.inf
         gap = self.hessian.dual_gap(point.parameters, step, objective.data.total_weight)
         gap += dot(objective.ridges * step, step) / 2
         if gap < math.inf and decrement > 0:
             self._looseness = max(self._looseness, 2 * gap / decrement)
         return gap
+
+    def _lost_are_collinear(self) -> bool:
+        """False if a lost direction moves some margin: uneven curvature hid it, not rounding."""
+        uneven = self._scale * (1 + np.sqrt(np.arange(len(self._scale))) % 1)
+        gains = self._objective.data.gains(self.null_part(uneven), False)
+        return bool(max(gains.max(), -gains.min()) < _ROUNDED_MARGIN)
 
     def null_basis(self) -> Floats:
         """A row for each direction without curvature: one typical deviation of its lost column."""

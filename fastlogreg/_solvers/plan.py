@@ -74,7 +74,7 @@ class Plan:
         fewest, most = (count * (1 + data.n_features) for count in _ROWS_PER_COLUMN)
         affordable = _HESSIAN_PASSES * _pass_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
-        self.factors = can_factor(data)
+        self.factors, self._literal = can_factor(data), False
 
     def _row_cycles(self) -> float:
         return _row_cycles(self.objective.data.n_features, self._single)
@@ -122,7 +122,10 @@ class Plan:
         """A factor from the rows of `source`, which is the data or a sample of it."""
         scale = previous.row_scale() if previous else source.columns.scale
         hessian = source.hessian(point.parameters, self.n_rows, scale, self._single)
-        factored = Factored(self.objective, hessian, point if damped else None)
+        self._literal |= isinstance(previous, Factored) and previous.needs_literal
+        factored = Factored(
+            self.objective, hessian, point if damped else None, literal=self._literal
+        )
         if self._single and factored.factor.weakest < _SINGLE_MARGIN:
             self._single = False
             return self.factor(source, point, previous, damped=damped)

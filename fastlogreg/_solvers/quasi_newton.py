@@ -115,7 +115,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         point = solver.point
         if not objective.penalised and separates_completely(data, point):
             return Result(point, "separation", separating=point.parameters)
-        allowed = max(tol, ROUNDING) * point.value
+        allowed = min(max(tol, ROUNDING), solver.model.provable) * point.value
         expected = solver.model.expected_bound(point, solver.decrement)
         if (expected <= allowed and solver.decrement <= retry_under) or idle:
             result = verdict(objective, solver.model, point, solver.decrement, tol)
