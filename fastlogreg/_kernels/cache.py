@@ -1,81 +1,129 @@
-"""Numba's disk cache, made safe for upgrades, concurrent writers and read-only images."""
+"""A disk cache for kernels that is safe for upgrades, concurrent writers and read-only images.
+
+Numba's own misses an edit to a callee's file, passes over a folder that it cannot write, and
+numbers its files as it meets signatures, so that two processes can give one number to different
+code. Here each signature has one file, named for all that shapes its machine code.
+"""
 
 import contextlib
-import functools
 import hashlib
+import os
 import pickle
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core import caching
+from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+
+_KERNELS = Path(__file__).parent
+_SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-@functools.cache
-def _environment_digest() -> bytes:
-    """All that shapes the machine code. Numba alone would miss an edit to a callee's file."""
-    digest = hashlib.sha256()
-    for source in sorted(Path(__file__).parent.glob("*.py*")):
-        digest.update(source.read_bytes())
-    target = cpu_target.target_context.codegen().magic_tuple()
-    settings = (numba.__version__, sys.version, numba.config.BOUNDSCHECK, int(numba.config.OPT))
-    digest.update(repr((target, settings)).encode())
-    return digest.digest()
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-class _KernelCache(caching.FunctionCache):
-    """The files of one signature of one kernel, in the first of Numba's folders that serves.
+def _read_revision() -> str | None:
+    """A digest of the kernels and their compiler; None without the sources, as in a zip file."""
+    with contextlib.suppress(OSError):
+        files = sorted(_KERNELS.rglob("[!.]*.py"))
+        if sources := [hashlib.sha256(file.read_bytes()).digest() for file in files]:
+            return _digest(sources, numba.__version__, llvmlite.__version__)
+    return None
 
-    Numba numbers the data files of a function as it meets signatures, so two processes can
-    give one number to different code. With a name per signature, racing writers agree.
-    """
+
+# Read at import: after an upgrade, the files no longer describe the code that this process holds.
+_REVISION = _read_revision()
+
+
+def _folders(function: Callable[..., Any]) -> Iterator[Path]:
+    """Numba's cache folders, in its order."""
+    if numba.config.CACHE_DIR:
+        yield Path(caching.UserProvidedCacheLocator(function, __file__).get_cache_path())
+    yield _KERNELS / "__pycache__"
+    # With no home, "~" stays as it is, and pickles would be read from the working directory.
+    personal = Path(caching.UserWideCacheLocator(function, __file__).get_cache_path())
+    if personal.is_absolute():
+        yield personal
+
+
+def _read(file: Path) -> bytes | None:
+    """The payload, if it is intact. Damaged machine code would unpickle, and then crash."""
+    with contextlib.suppress(OSError):
+        content = file.read_bytes()
+        payload = content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() == content[:_CHECKSUM_BYTES]:
+            return payload
+    return None
+
+
+def _write(file: Path, payload: bytes) -> None:
+    # Not tempfile's, whose files other users cannot read.
+    draft = file.with_suffix(f".{os.urandom(8).hex()}.tmp")
+    try:
+        draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_writable(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return True
+    return False
+
+
+class _KernelCache(caching.NullCache):  # type: ignore[misc]
+    """One signature of one kernel, in the first folder that holds it or can be written."""
 
     def __init__(self, function: Callable[..., Any], signature: object) -> None:
-        key = hashlib.sha256(_environment_digest() + repr(signature).encode()).hexdigest()[:24]
-        name = f"{function.__name__}-{key}"
+        self._function = function
+        machine = cpu_target.target_context.codegen().magic_tuple()
+        settings = [getattr(numba.config, name) for name in _SETTINGS]
+        python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        self._target = _digest(machine, settings, python)
+        variant = _digest(function.__module__, function.__qualname__, signature)
+        self._name = f"{function.__name__}-{variant}-{self._target}-{_REVISION}.kernel"
+        self._destination: Path | None = None
 
-        def or_filled(locator: Any) -> type:
-            # Numba passes over a folder that it cannot write, even one that warmup() filled.
-            class Locator(locator):
-                def ensure_cache_path(self) -> None:
-                    if not Path(self.get_cache_path(), f"{name}.1.nbc").exists():
-                        super().ensure_cache_path()
+    def load_overload(self, sig: object, target_context: Any) -> object:
+        for folder in _folders(self._function):
+            if payload := _read(folder / self._name):
+                # Numba would refresh the whole context here, which imports SciPy and takes far
+                # longer than the load. Compiled code needs only the runtime's symbols.
+                rtsys.initialize(target_context)
+                return CompileResult._rebuild(target_context, *pickle.loads(payload))
+            if _is_writable(folder):
+                self._destination = folder
+                break
+        return None
 
-            return Locator
-
-        class Implementation(caching.CompileResultCacheImpl):
-            _locator_classes = (
-                or_filled(caching.UserProvidedCacheLocator),
-                or_filled(caching.InTreeCacheLocator),
-                or_filled(caching.UserWideCacheLocator),
-            )
-
-            def get_filename_base(self, fullname: str, abiflags: str) -> str:
-                return name
-
-        self._impl_class = Implementation
-        super().__init__(function)
-
-    def load_overload(self, sig: object, target_context: object) -> object:
-        try:
-            return super().load_overload(sig, target_context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
-
-    def save_overload(self, sig: object, data: object) -> None:
+    def save_overload(self, sig: object, result: Any) -> None:
+        folder = self._destination
+        # Dynamic globals are addresses in this process.
+        if folder is None or result.library.has_dynamic_globals or _read_revision() != _REVISION:
+            return
         # A full disk costs the next process a compilation, and this one nothing.
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            super().save_overload(sig, data)
+        with contextlib.suppress(OSError):
+            _write(folder / self._name, serialize.dumps(result._reduce()))
+            # Other targets' files stay: unlike machines may share the folder.
+            for file in folder.glob(f"*-{self._target}-*.kernel"):
+                if not file.stem.endswith(f"-{_REVISION}"):
+                    file.unlink(missing_ok=True)
 
 
 def disk_cache(function: Callable[..., Any], signature: object) -> object:
-    """The cache for one signature of a kernel; a null one where no folder can be written."""
-    try:
-        return _KernelCache(function, signature)
-    except RuntimeError:
+    """The cache for one signature of a kernel; a null one if an edit to it could go unseen."""
+    if _REVISION is None or not function.__module__.startswith(f"{__package__}."):
         return caching.NullCache()
+    return _KernelCache(function, signature)
