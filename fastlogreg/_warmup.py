@@ -1,0 +1,42 @@
+"""`warmup`: compile ahead of the first call."""
+
+import itertools
+
+import numpy as np
+
+from ._fit import fit
+from ._functions import log_loss, loss_and_gradient, sigmoid
+from ._gradient_descent import gradient_descent
+
+_FLOATS = (np.float64, np.float32)
+# Rows, columns and the columns' distance from zero. Each takes a route with kernels of its own.
+_PROBLEMS = (
+    (200, 3, 0.0),
+    (200, 3, 1000.0),  # centred as it is read
+    (30_000, 2, 0.0),  # a thinned Hessian
+    (600, 100, 0.0),  # float32 panels
+    (20, 300, 0.0),  # the row space
+)
+
+
+def warmup() -> None:
+    """Compile every kernel that any call can need, and store it in the disk cache.
+
+    Without this, each kernel is compiled when first needed. Run it while building an image, or
+    in a server before it forks its workers. With a full cache it only loads the kernels.
+    """
+    for source, target in itertools.product(_FLOATS, repeat=2):
+        sigmoid(np.zeros(1, source), out=np.empty(1, target))
+    generator = np.random.default_rng(0)
+    for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
+        values = generator.standard_normal((n_rows, n_features))
+        y = generator.random(n_rows) < sigmoid(values[:, 0])
+        rows = (values + center).astype(dtype)
+        # One thread, so that none is left behind. The penalty makes sure of an optimum, and so of
+        # no warning: silencing one would change the filters of the host's other threads.
+        for X in (rows, np.asfortranarray(rows)):
+            model = fit(X, y, l2=1.0, n_threads=1)
+            gradient_descent(X, y, l2=1.0, init=model, callback=lambda _: True, n_threads=1)
+            loss_and_gradient(X, y, model.coef, model.intercept, n_threads=1)
+            model.predict_proba(X, n_threads=1)
+            log_loss(y, logits=model.decision_function(X, n_threads=1))
