@@ -1,0 +1,1 @@
+"""fastlogreg inside other programs: threads, processes, caches and signals."""
