@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import importlib
 import math
 import os
 import sys
@@ -76,9 +77,15 @@ def _replace_pool() -> _Pool:
     return old
 
 
-if hasattr(os, "register_at_fork"):
+def _before_fork() -> None:
+    # A first call imports this lazily, and a child would wait forever on a half-done import.
+    importlib.import_module("numpy.ma")
     # Python 3.12 warns of a fork from a process with threads, even idle ones.
-    os.register_at_fork(before=lambda: _replace_pool().close(), after_in_child=_replace_pool)
+    _replace_pool().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_replace_pool)
 
 
 def _quotas(root: Path) -> Iterator[float]:

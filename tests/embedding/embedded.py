@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import signal
 import threading
 
 import numpy as np
@@ -69,6 +70,7 @@ def compiles_sigmoid():
 
 def succeeds_in_fork(check):
     if (child := os.fork()) == 0:
+        signal.alarm(120)  # ends a child that hangs
         status = 1
         try:
             status = 0 if check() else 1

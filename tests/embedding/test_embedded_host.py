@@ -79,6 +79,12 @@ def test_import_is_light(warm):
     assert warm.run(script, prelude="") == "{'fastlogreg'} 1"
 
 
+def test_import_leaves_numbas_array_code_for_the_first_compilation(warm):
+    # It alone adds a tenth to the time that importing Numba takes.
+    script = "import sys, fastlogreg; print('numba.np.arrayobj' in sys.modules)"
+    assert warm.run(script, prelude="") == "False"
+
+
 def test_a_warm_fit_imports_no_linear_algebra(warm):
     assert warm.run("threaded_answer(); print('scipy.linalg' in sys.modules)") == "False"
 

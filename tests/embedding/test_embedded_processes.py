@@ -83,7 +83,6 @@ def test_fork_while_other_threads_compile(cold):
 def test_fork_while_the_host_compiles_its_own_function(warm):
     script = f"""
         {EXPECT_THREADS}
-        import signal
         from numba.core.compiler_lock import global_compiler_lock
         compiling = threading.Event()
 
@@ -94,7 +93,26 @@ def test_fork_while_the_host_compiles_its_own_function(warm):
 
         threading.Thread(target=compile_slowly).start()
         compiling.wait()
-        print(succeeds_in_fork(lambda: not signal.alarm(30) and flr.sigmoid(0.0) == 0.5))
+        print(succeeds_in_fork(lambda: flr.sigmoid(0.0) == 0.5))
+    """
+    assert warm.run(script) == "True"
+
+
+@posix_only
+def test_fork_during_the_lazy_imports_of_a_first_call(warm):
+    script = f"""
+        {EXPECT_THREADS}
+        reached = threading.Event()
+
+        def linger(event, arguments):
+            if event == "import" and arguments[0] == "numpy.ma.core":
+                reached.set()
+                time.sleep(1)
+
+        sys.addaudithook(linger)
+        threading.Thread(target=lambda: (flr.sigmoid(0.0), reached.set())).start()
+        reached.wait()
+        print(succeeds_in_fork(lambda: flr.sigmoid(0.0) == 0.5))
     """
     assert warm.run(script) == "True"
 
