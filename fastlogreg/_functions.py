@@ -21,7 +21,7 @@ from ._inputs import (
 )
 from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
-from ._kernels.vectors import dot
+from ._kernels.vectors import add_ridge
 from ._threads import map_slices
 from ._types import Array, Floats
 
@@ -39,6 +39,25 @@ def _checked_out(out: Any, shape: tuple[int, ...]) -> Array:
     return np.asarray(out)
 
 
+def _fill(source: Array, target: Array, logarithm: bool) -> None:
+    width = target.size // len(target)
+    if width > _STEP:
+        for source_row, target_row in zip(source, target, strict=True):
+            _fill(source_row, target_row, logarithm)
+        return
+
+    def run(rows: slice) -> None:
+        direct = target[rows].flags.c_contiguous and target.dtype == kernel_dtype(target)
+        values = target[rows] if direct else np.empty(target[rows].shape)
+        margins = np.ascontiguousarray(source[rows], kernel_dtype(source))
+        probabilities(margins.ravel(), values.ravel(), logarithm)
+        if not direct:
+            with np.errstate(all="ignore"):
+                target[rows] = values
+
+    map_slices(run, len(target), _STEP // width, None, cost=3 * width)
+
+
 def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
     margins = as_real("z", z)
     dtype = kernel_dtype(margins)
@@ -53,17 +72,8 @@ def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
     if source.flags.c_contiguous and target.flags.c_contiguous:
         source, target = source.reshape(-1), target.reshape(-1)
 
-    def run(rows: slice) -> None:
-        direct = target[rows].flags.c_contiguous and target.dtype == kernel_dtype(target)
-        values = target[rows] if direct else np.empty(target[rows].shape)
-        probabilities(np.ascontiguousarray(source[rows], dtype).ravel(), values.ravel(), logarithm)
-        if not direct:
-            with np.errstate(all="ignore"):
-                target[rows] = values
-
     if target.size:
-        width = target.size // len(target)
-        map_slices(run, len(target), max(1, _STEP // width), None, cost=3 * width)
+        _fill(source, target, logarithm)
     return results[()] if out is None else out
 
 
@@ -103,7 +113,9 @@ def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None
     weights = optional_per_row("sample_weight", sample_weight, n_rows, "logits")
     # A model with no features, whose offsets are the logits.
     sums = Table(np.empty((n_rows, 0)), None).sweep(LOSS, np.zeros(1), labels, weights, margins)
-    return float(sums[LOSS_SUM]) / _checked_weight(sums, labels, weights)
+    loss = float(sums[LOSS_SUM]) / _checked_weight(sums, labels, weights)
+    # A zero weight hides a NaN from the sum.
+    return math.nan if sums[OFFSET_FLAG] != 0 and np.isnan(margins.max()) else loss
 
 
 def loss_and_gradient(
@@ -139,6 +151,6 @@ def loss_and_gradient(
         )
     loss, gradient = float(sums[LOSS_SUM]), sums[GRADIENT + 1 :]
     if l2:
-        pull = l2 * parameters[1:]
-        loss, gradient = loss + dot(pull, parameters[1:]) / 2, gradient + pull
-    return loss / total, gradient / total, float(sums[GRADIENT]) / total
+        loss += add_ridge(np.full(table.n_features, l2), parameters[1:], gradient)
+    with np.errstate(under="ignore"):
+        return loss / total, gradient / total, float(sums[GRADIENT]) / total

@@ -13,12 +13,15 @@ from ._solvers.objective import Objective
 from ._types import Floats
 
 
-def _standard_units(data: Data) -> tuple[Floats, Floats]:
-    """Each column's mean, and one over its sample standard deviation; zero for a constant."""
+def _standard_units(data: Data, ridge: float) -> tuple[Floats, Floats]:
+    """Each column's mean, and one over its sample standard deviation; zero for a constant.
+
+    A `ridge` shortens the steps in columns where it outweighs the data's curvature, at most 1 / 4.
+    """
     moments, count = data.moments(), data.total_weight
     # Weights are counts, unless they add up to too little to be that.
     variance = moments.variance * (count / (count - 1) if count >= 2 else 1.0)
-    scale = np.where(variance > 0, 1 / np.sqrt(variance), 0.0)
+    scale = np.where(variance > 0, 1 / np.sqrt(variance + 4 * ridge), 0.0)
     scale[0] = 1.0
     return moments.mean, scale
 
@@ -59,12 +62,12 @@ def gradient_descent(
     problem = Problem(
         X, y, l2, sample_weight, class_weight, offset, fit_intercept, max_iter, callback, n_threads
     )
-    data, start = problem.data, problem.start(init)
+    data, start = problem.data, problem.start(init, fold_constants=standardize)
     with np.errstate(all="ignore"):
         if standardize:
-            center, scale = _standard_units(data)
+            center, scale = _standard_units(data, 0.0 if learning_rate else problem.ridge)
         else:
-            center, scale = -data.shift, np.where(data.columns.scale > 0, 1.0, 0.0)
+            center, scale = -data.shift, np.ones_like(data.shift)
         result = descend(
             Objective(data, problem.ridge),
             np.zeros_like(scale) if start is None else start,

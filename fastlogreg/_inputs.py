@@ -19,7 +19,9 @@ def as_array(name: str, value: ArrayLike) -> Array:
     """Any array, but none that hides entries or that NumPy would misread."""
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    parts = value if isinstance(value, list | tuple) else (value,)
+    masked = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, parts)))
+    if masked and any(map(np.ma.is_masked, parts)):
         raise ValueError(f"{name} has masked entries. Drop or fill them first.")
     if hasattr(value, "tocsr"):
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array, such as {name}.toarray().")

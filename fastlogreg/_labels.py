@@ -45,7 +45,7 @@ def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | 
 
     def mark(rows: slice) -> tuple[int, int]:
         positive[rows] = matches = y[rows] == classes[1:]
-        return np.count_nonzero(y[rows] == classes[:1]), np.count_nonzero(matches)
+        return int(np.count_nonzero(y[rows] == classes[:1])), int(np.count_nonzero(matches))
 
     negatives, positives = map(sum, zip(*map_slices(mark, len(y), _STEP, n_threads), strict=True))
     return (classes, positive, positives) if negatives + positives == len(y) else None

@@ -32,7 +32,7 @@ class Iteration:
 
 
 Init = Model | tuple[ArrayLike, float] | None
-Callback = Callable[[Iteration], bool | None] | None
+Callback = Callable[[Iteration], object] | None
 
 
 class Problem:
@@ -67,9 +67,9 @@ class Problem:
         self._callback, self._has_offset = callback, offset is not None
         self._history: list[float] = []
         # Solvers run with NumPy's warnings off, and the callback must not.
-        self._caller_errors = np.geterr() if callback else {}
+        self._caller_errors = np.geterr()
 
-    def start(self, init: Init) -> Floats | None:
+    def start(self, init: Init, *, fold_constants: bool = True) -> Floats | None:
         """`init` in the solver's coordinates."""
         if init is None:
             return None
@@ -78,12 +78,15 @@ class Problem:
         if not isinstance(init, tuple | list) or len(init) != 2:
             raise TypeError("init must be a Model or a pair (coef, intercept).")
         data = self.data
-        parameters = as_parameters(*init, data.n_features, ("init's coef", "init's intercept"))
+        parameters = as_parameters(
+            init[0], init[1], data.n_features, ("init's coef", "init's intercept")
+        )
         parameters[0] = parameters[0] + dot(data.shift, parameters) if data.fit_intercept else 0.0
-        # No step would ever move a constant column's coefficient: hand its effect to the intercept.
-        constant = data.columns.scale == 0
-        parameters[0] += dot(data.columns.center * constant, parameters)
-        parameters[constant] = 0.0
+        if fold_constants:
+            # No centred step moves a constant column's coefficient: the intercept takes it over.
+            constant = data.columns.scale == 0
+            parameters[0] += dot(data.columns.center * constant, parameters)
+            parameters[constant] = 0.0
         return parameters
 
     def _in_caller_units(self, parameters: Floats) -> tuple[Floats, float]:
@@ -97,7 +100,7 @@ class Problem:
             coef.flags.writeable = False
             with np.errstate(**self._caller_errors):
                 answer = self._callback(Iteration(iteration, point.value, coef, intercept))
-            if answer is True or answer is np.True_:
+            if isinstance(answer, bool | np.bool_) and answer:
                 return "callback"
         return "max_iter" if iteration >= self._max_iter else None
 

@@ -35,19 +35,26 @@ assert (cpu_target.target_context.codegen().magic_tuple()[1], LANES) == ({!r}, 4
 """
 
 COMPILE_ALL = """
-import importlib, pkgutil
+import importlib, inspect, pkgutil, typing
+import numba
 from fastlogreg import _kernels
-from fastlogreg._kernels.jit import kernel
+from fastlogreg._kernels import jit
+
+def types_of(hint):
+    kind = typing.get_args(hint)[1] if typing.get_args(hint) else jit._SCALARS[hint]
+    return list(kind.values()) if isinstance(kind, dict) else [kind]
 
 for found in pkgutil.iter_modules(_kernels.__path__):
     module = importlib.import_module(f"{_kernels.__name__}.{found.name}")
     for name, each in vars(module).items():
-        if isinstance(each, kernel) and each._function.__module__ == module.__name__:
-            # Between them, the two keys give each argument each of its types.
-            choices = [list(each._types[at]) for at in each._varying]
-            for key in {tuple(types[end] for types in choices) for end in (0, -1)}:
-                (code,) = each._compile(key).inspect_asm().values()
-                print(name, "zmm" in code)
+        is_kernel = inspect.isfunction(each) and hasattr(each, "__wrapped__")
+        # newton only calls the others.
+        if is_kernel and each.__module__ == module.__name__ and name != "newton":
+            choices = [types_of(p.annotation) for p in inspect.signature(each).parameters.values()]
+            # Between them, the two signatures give each argument each of its types.
+            for signature in {tuple(types[end] for types in choices) for end in (0, -1)}:
+                compiled = numba.njit(signature, **jit._OPTIONS)(each.__wrapped__)
+                print(name, "zmm" in compiled.inspect_asm(signature))
 """
 
 

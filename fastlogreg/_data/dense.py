@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from .._types import Array, Floats, PerRow
 from .columns import describe_columns, out_of_range
 from .dense_hessian import choose_rows, sampled_hessian
 from .dense_rows import factor_row_space, sample_rows
-from .protocol import Columns, Hessian, LocalCurvature, Moments, RowSpace
+from .protocol import Columns, Hessian, LocalCurvature, Moments, RowSpace, T
 from .rows import Computed, Outcomes
 from .table import NOTHING, Table, padded, part
 
@@ -186,21 +187,23 @@ class DenseData:
 
         return RowSpace(reduced, expand)
 
-    def gains(self, parameters: Floats, with_offset: bool) -> Floats:
-        given, gains = self.outcomes, self.sweep(MARGINS, parameters)
+    def map_gains(
+        self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
+    ) -> list[T]:
+        given = self.outcomes
 
-        def sign(rows: slice) -> None:
-            margins, labels = gains[rows], part(given.labels, rows)
-            if with_offset and given.offsets is not NOTHING:
+        def run(rows: slice) -> T:
+            margins, labels = self.sweep(MARGINS, parameters, rows), given.labels[rows]
+            if offsets and given.offsets is not NOTHING:
                 margins += given.offsets[rows]
-            margins[...] = np.where(
-                labels == 1, margins, np.where(labels == 0, -margins, -np.abs(margins))
+            gains = np.minimum(
+                np.where(labels > 0, margins, np.inf), np.where(labels < 1, -margins, np.inf)
             )
             if given.weights is not NOTHING:
-                margins[given.weights[rows] == 0] = 0.0
+                gains[given.weights[rows] == 0] = 0.0
+            return function(gains, rows.start)
 
-        map_slices(sign, self.n_rows, _VECTOR_STEP, self.n_threads)
-        return gains
+        return self.table.map_strata(run)
 
     def gain_gradients(self, rows: Array, parameters: Floats) -> Floats:
         values = np.column_stack((np.ones(len(rows)), self.table.X[rows])) - self.shift
@@ -211,6 +214,9 @@ class DenseData:
     def restricted(self, kept: Array) -> "DenseData":
         given = self.outcomes
         if given.weights is not NOTHING:
-            kept = kept & (given.weights[:] > 0)
-        half = max(1, np.count_nonzero(kept)) / 2
+            weighted = map_slices(
+                lambda rows: given.weights[rows] > 0, self.n_rows, _VECTOR_STEP, self.n_threads
+            )
+            kept = kept & np.concatenate(weighted)
+        half = max(1, int(np.count_nonzero(kept))) / 2
         return self._with(self.table.X, Outcomes(given.labels, kept, NOTHING, (half, half)))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .dense import DenseData
 
 # Kept rows cost 32 bytes each at the peak, and this many are as good as all.
-_MAX_ROWS = 2**20
+_MAX_ROWS = 2**19
 
 
 def choose_rows(

@@ -7,9 +7,13 @@ curvatures are weighted means over the rows, and carry no penalty.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+import numpy as np
 
 from .._types import Array, Floats
+
+T = TypeVar("T")
 
 # A dual point may move a probability this share of the way to 0 or 1. Separation needs all of it.
 _MAX_MOVE = 0.5
@@ -111,10 +115,13 @@ class Data(Protocol):
 
     def row_space(self, ridge: float) -> RowSpace: ...
 
-    def gains(self, parameters: Floats, with_offset: bool) -> Floats:
-        """Each row's margin, signed so that a positive one lowers its loss.
+    def map_gains(
+        self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
+    ) -> list[T]:
+        """`function(gains, first row)` on each run of rows, in order.
 
-        It is -|margin| for a proportion, and zero for a row without weight.
+        A row's gain is its margin, signed so that a positive one lowers its loss. It is -|margin|
+        for a proportion, and zero for a row without weight.
         """
 
     def gain_gradients(self, rows: Array, parameters: Floats) -> Floats:
@@ -122,3 +129,14 @@ class Data(Protocol):
 
     def restricted(self, kept: Array) -> "Data":
         """The weighted rows among those marked, each with weight one and no offset."""
+
+
+def gain_range(data: Data, parameters: Floats) -> tuple[float, float]:
+    """The least and the greatest gain of any row."""
+    ranges = np.array(data.map_gains(lambda gains, _: (gains.min(), gains.max()), parameters))
+    return float(ranges.min()), float(ranges.max())
+
+
+def largest_margin(data: Data, parameters: Floats) -> float:
+    least, greatest = gain_range(data, parameters)
+    return max(-least, greatest)

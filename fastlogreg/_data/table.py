@@ -47,7 +47,7 @@ def is_kernel_vector(values: PerRow) -> bool:
 
 def part(values: PerRow, rows: slice) -> Floats:
     """Those rows of a vector, as kernels take them."""
-    return values if values is NOTHING else np.ascontiguousarray(values[rows], np.float64)  # type: ignore[return-value]
+    return values if values is NOTHING else np.ascontiguousarray(values[rows], np.float64)
 
 
 def _orient(X: Array) -> tuple[bool, bool]:

@@ -83,7 +83,7 @@ def _is_writable(folder: Path) -> bool:
     return False
 
 
-class _KernelCache(caching.NullCache):  # type: ignore[misc]
+class _KernelCache(caching.NullCache):
     """One signature of one kernel, in the first folder that holds it or can be written."""
 
     def __init__(self, function: Callable[..., Any], signature: object) -> None:

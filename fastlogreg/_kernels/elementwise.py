@@ -37,4 +37,4 @@ def probabilities(margins: Floats, out: FloatsOut, logarithm: bool) -> float:
             first = _probability(zero - margin, odds, logarithm)
             store(interleave(first, second), out, None, 2 * at, 2 * count)
         at = opaque(at + _LANES)
-    return lane(lane_sums(flag), 0)  # type: ignore[no-any-return]
+    return lane(lane_sums(flag), 0)

@@ -50,7 +50,7 @@ _ROWS_PER_LOGARITHM = 4096
 
 @helper
 def _total(tile: Any) -> float:
-    return lane(lane_sums(tile), 0)  # type: ignore[no-any-return]
+    return lane(lane_sums(tile), 0)
 
 
 @helper

@@ -18,7 +18,7 @@ def dot_from(matrix: Any, row: Any, vector: Any, start: int, stop: int) -> float
         left, right = load(sums, matrix, row, start, count), load(sums, vector, None, start, count)
         sums = multiply_add(left, right, sums)
         start = opaque(start + _LANES)
-    return lane(lane_sums(sums), 0)  # type: ignore[no-any-return]
+    return lane(lane_sums(sums), 0)
 
 
 @helper

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._data.protocol import LocalCurvature
+from .._data.protocol import LocalCurvature, largest_margin
 from .._data.table import Table
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.vectors import dot
@@ -123,7 +123,7 @@ class Diagonal:
         step, solved = self._conjugate_gradients(
             curvature, gradient, _NEWTON_FORCING, _NOISE * point.value
         )
-        if not (solved and np.abs(data.gains(step, False)).max() <= _MAX_MOVE):
+        if not (solved and largest_margin(data, step) <= _MAX_MOVE):
             return math.inf
         return _ESTIMATE_MARGIN * dot(gradient, step) / 2
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._data.protocol import Hessian
+from .._data.protocol import Hessian, largest_margin
 from .._kernels.vectors import dot
 from .._linalg import Cholesky
 from .._types import Floats
@@ -13,8 +13,8 @@ from .secants import Secants
 
 _SECANTS = 12
 _PROVABLE = 1e-4
-# More than the rounding of collinear columns adds to a margin, for a typical deviation of each.
-_ROUNDED_MARGIN = 1e-2
+# Rounding adds to a margin at most this many times a typical value's, which allows for long tails.
+_ROUNDING_REACH, _LEAST_NOISE = 300, 1e-10
 # When damped, no column alone moves a typical row's margin by more than this in one step.
 _TRUSTED_MOVE = 8.0
 # A ridge is capped here, in scaled columns, so that its products stay finite.
@@ -100,8 +100,10 @@ class Factored:
     def _lost_are_collinear(self) -> bool:
         """False if a lost direction moves some margin: uneven curvature hid it, not rounding."""
         uneven = self._scale * (1 + np.sqrt(np.arange(len(self._scale))) % 1)
-        gains = self._objective.data.gains(self.null_part(uneven), False)
-        return bool(max(gains.max(), -gains.min()) < _ROUNDED_MARGIN)
+        data, direction = self._objective.data, self.null_part(uneven)
+        deviations = np.abs(direction) / np.where(self._scale > 0, self._scale, 1.0)
+        rounding = _ROUNDING_REACH * dot(deviations, data.columns.noise + _LEAST_NOISE)
+        return largest_margin(data, direction) <= rounding
 
     def null_basis(self) -> Floats:
         """A row for each direction without curvature: one typical deviation of its lost column."""

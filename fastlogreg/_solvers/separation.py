@@ -7,7 +7,7 @@ Working from that rank, and not from sizes, tells separation from strong signal 
 
 import numpy as np
 
-from .._data.protocol import Data
+from .._data.protocol import Data, gain_range
 from .._types import Array, Floats
 from .diagonal import Diagonal
 from .factored import Factored
@@ -29,8 +29,19 @@ def _unit_hessian(data: Data, rows: Array) -> Factored:
     return Factored(held, held.data.hessian(origin, data.n_rows, data.columns.scale, False))
 
 
-def _separates(gains: Floats) -> bool:
-    return bool(gains.max() >= _REAL_GAIN and gains.min() >= -_ROUNDING_LOSS)
+def _separates(data: Data, direction: Floats) -> bool:
+    least, greatest = gain_range(data, direction)
+    return greatest >= _REAL_GAIN and least >= -_ROUNDING_LOSS
+
+
+def _worst_losers(data: Data, direction: Floats) -> Array:
+    def worst(gains: Floats, rows: Array) -> tuple[Floats, Array]:
+        losing = np.flatnonzero(gains < -_ROUNDING_LOSS)
+        losing = losing[np.argsort(gains[losing], kind="stable")[:_ROWS_PER_ROUND]]
+        return gains[losing], rows[losing]
+
+    runs = data.map_gains(lambda gains, row: worst(gains, row + np.arange(len(gains))), direction)
+    return worst(*map(np.concatenate, zip(*runs, strict=True)))[1]
 
 
 def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
@@ -43,13 +54,10 @@ def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
     shares, limits = np.sign(totals), np.empty((0, len(basis)))
     for _ in range(_MAX_ROUNDS):
         direction = np.einsum("k,kj->j", shares, basis)
-        gains = data.gains(direction, False)
-        if gains.min() >= -_ROUNDING_LOSS:
-            return direction if _separates(gains) else None
+        if not len(losers := _worst_losers(data, direction)):
+            return direction if _separates(data, direction) else None
         from scipy.optimize import linprog  # slow to import, and seldom needed
 
-        losers = np.flatnonzero(gains < -_ROUNDING_LOSS)
-        losers = losers[np.argsort(gains[losers])[:_ROWS_PER_ROUND]]
         rows = np.einsum("ij,kj->ik", data.gain_gradients(losers, direction), basis)
         limits = np.vstack((limits, rows))
         solved = linprog(-totals, -limits, np.zeros(len(limits)), bounds=(-1, 1), method="highs-ds")
@@ -76,27 +84,29 @@ def separates_completely(data: Data, point: Point) -> bool:
     so small that no row of average weight can be on the wrong side."""
     if point.value * data.n_rows > 0.5:
         return False
-    gains = data.gains(point.parameters, False)
-    return bool(gains.min() >= 0 and gains.max() > _REAL_GAIN)
+    least, greatest = gain_range(data, point.parameters)
+    return least >= 0 and greatest > _REAL_GAIN
 
 
 def separating_direction(data: Data, point: Point, *, thorough: bool = False) -> Floats | None:
     """A `thorough` search trusts no row to hold, as rows of tiny weight may never saturate."""
-    holding = data.gains(point.parameters, True) < (-np.inf if thorough else _SATURATED)
+    limit = -np.inf if thorough else _SATURATED
+    holding = np.concatenate(
+        data.map_gains(lambda gains, _: gains < limit, point.parameters, offsets=True)
+    )
     if holding.all():
         return None
     if not can_factor(data):
         held = Diagonal(Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters))
         guess = held.null_part(point.parameters)
-        return guess if _separates(data.gains(guess, False)) else None
+        return guess if _separates(data, guess) else None
     hessian = _unit_hessian(data, holding)
     if hessian.full_rank:
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
-    direction: Floats | None = hessian.null_part(point.parameters)
-    if not _separates(data.gains(direction, False)):
-        basis = hessian.null_basis()
-        if not data.fit_intercept:
-            basis[:, 0] = 0.0
-        direction = _search(data, basis, ~holding)
+    if _separates(data, guess := hessian.null_part(point.parameters)):
+        return _sparsest(data, guess)
+    basis = hessian.null_basis()
+    basis[:, 0] *= data.fit_intercept
+    direction = _search(data, basis, ~holding)
     return None if direction is None else _sparsest(data, direction)

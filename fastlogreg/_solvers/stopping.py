@@ -29,6 +29,10 @@ def stalled(objective: Objective, point: Point) -> Result:
 
 def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReason) -> Result:
     """The state of a point where some other rule has stopped the loop."""
+    # Bounds pass over constant columns, whose whole penalty is part of the gap.
+    idle = point.parameters * (objective.data.columns.scale == 0)
+    if dot(objective.ridges * idle, idle) > tol * point.value:
+        return Result(point, stop_reason)
     plan = Plan(objective)
     model = plan.first(point)
     decrement = dot(point.gradient, model.solve(point.gradient))

@@ -6,7 +6,7 @@ from .cases import assert_optimal, assert_separated, assert_within_tol, fit_reco
 
 # Ranges of rows and of columns, and the seeds: a run, then some that have shown faults.
 FAMILIES = {
-    "small": ((4, 400), (1, 12), [*range(600), 2411, 3305]),
+    "small": ((4, 400), (1, 12), [*range(600), 2411, 3305, 5236]),
     "mid": ((5_000, 50_000), (2, 30), [*range(12)]),
     "many": ((1_500, 5_000), (96, 140), [*range(4)]),
     "wide": ((10, 120), (260, 500), [*range(30), 32, 62, 64, 68]),
