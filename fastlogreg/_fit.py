@@ -8,10 +8,11 @@ from ._labels import ClassWeight
 from ._model import Model
 from ._problem import Callback, Init, Problem
 from ._solvers.route import solve
+from ._types import MatrixLike
 
 
 def fit(
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     *,
     l2: float = 0.0,
@@ -28,12 +29,12 @@ def fit(
     """Minimise J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights.
 
     Args:
-        X: Rows by features, in any units. It is never changed, and a large one is never copied.
-        y: Any two values, or proportions in [0, 1] with `sample_weight` as their trials.
+        X: Rows by features, dense or sparse, in any units. It is never changed.
+        y: Any two or more values, or proportions in [0, 1] with `sample_weight` as their trials.
         l2: The penalty, which is scikit-learn's 1 / C. It spares the intercept.
         sample_weight: A weight of 3 means the row three times.
         class_weight: "balanced", or a mapping from class to a factor on its rows' weights.
-        offset: A known part of each row's margin.
+        offset: A known part of each row's margin; with three or more classes, of each class's.
         fit_intercept: If False, the intercept is 0.
         tol: The bound on (J - J*) / J*. The default is 1e-10, and 1e-8 for float32 data.
         max_iter: The most steps on all rows.

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._data.in_memory import table_for
+from ._data.softmax_table import SoftmaxSweep
 from ._data.table import Table, kernel_dtype
 from ._inputs import (
     as_matrix,
@@ -14,7 +16,9 @@ from ._inputs import (
     as_real,
     as_threads,
     one_per_row,
+    optional_offsets,
     optional_per_row,
+    require_class_indices,
     require_finite_offsets,
     require_unit_interval,
     require_weights,
@@ -23,7 +27,7 @@ from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
 from ._kernels.vectors import add_ridge
 from ._threads import map_slices
-from ._types import Array, Floats
+from ._types import Array, Floats, MatrixLike
 
 # Elements in a task: 2 MB of float64, so that two threads seldom fault on the same huge page.
 _STEP = 2**18
@@ -90,67 +94,82 @@ def log_sigmoid(z: ArrayLike, *, out: Array | None = None) -> Any:
     return _elementwise(z, out, True)
 
 
-def _checked_weight(sums: Floats, y: Array, weights: Array) -> float:
-    """The total weight, after finding the cause of any fault that the sums show."""
-    total = float(sums[WEIGHT_SUM])
-    if sums[RANGE_FLAG] != 0 or not 0 < total < math.inf:
-        require_unit_interval(y)
-        require_weights(weights, total)
-    return total
+def _sum_losses(
+    table: Table, parameters: Floats, y: Array, weights: Array, offsets: Array
+) -> tuple[Floats, Floats]:
+    """The totals of a sweep and its gradient, after naming any fault in labels or weights."""
+    if parameters.ndim == 1:
+        sums = table.sweep(LOSS, parameters, y, weights, offsets)
+        totals, gradient = sums[:GRADIENT], sums[GRADIENT:]
+    else:
+        totals, gradient = SoftmaxSweep(table, LOSS, parameters, y, weights, offsets).sums()
+    if totals[RANGE_FLAG] != 0 or not 0 < totals[WEIGHT_SUM] < math.inf:
+        if parameters.ndim == 1:
+            require_unit_interval(y)
+        else:
+            require_class_indices(y, len(parameters))
+        require_weights(weights, totals[WEIGHT_SUM])
+    return totals, gradient
 
 
 def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
     """The weighted mean of log(1 + exp(z)) - y z, for labels y in [0, 1] and `logits` z.
 
+    With a column of logits for each class, it is the softmax loss, and y holds class indices.
     Infinite logits give the limits, and a NaN among them gives NaN.
     """
     margins = np.atleast_1d(as_real("logits", logits))
     n_rows = len(margins)
     if not n_rows:
         raise ValueError("logits has no rows.")
-    margins = one_per_row("logits", margins, n_rows)
+    if margins.ndim != 2 or margins.shape[1] < 2:
+        margins = one_per_row("logits", margins, n_rows)
     labels = one_per_row("y", np.atleast_1d(as_real("y", y)), n_rows, "logits")
     weights = optional_per_row("sample_weight", sample_weight, n_rows, "logits")
     # A model with no features, whose offsets are the logits.
-    sums = Table(np.empty((n_rows, 0)), None).sweep(LOSS, np.zeros(1), labels, weights, margins)
-    loss = float(sums[LOSS_SUM]) / _checked_weight(sums, labels, weights)
+    table, intercepts = table_for(np.empty((n_rows, 0)), None), np.zeros((*margins.shape[1:], 1))
+    totals, _ = _sum_losses(table, intercepts, labels, weights, margins)
     # A zero weight hides a NaN from the sum.
-    return math.nan if sums[OFFSET_FLAG] != 0 and np.isnan(margins.max()) else loss
+    if totals[OFFSET_FLAG] != 0 and np.isnan(margins.max()):
+        return math.nan
+    return float(totals[LOSS_SUM]) / float(totals[WEIGHT_SUM])
 
 
 def loss_and_gradient(
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     coef: ArrayLike,
-    intercept: float = 0.0,
+    intercept: ArrayLike = 0.0,
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     n_threads: int | None = None,
-) -> tuple[float, Floats, float]:
+) -> tuple[float, Floats, Any]:
     """The objective J, its gradient in `coef` and its derivative in `intercept`, in one read of X.
 
-    J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights, for labels y in [0, 1].
+    J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights, for labels y in [0, 1]. With a
+    row of `coef` for each class, the loss is the softmax's, and y holds class indices.
     """
-    table = Table(as_matrix(X), as_threads(n_threads))
+    table = table_for(as_matrix(X), as_threads(n_threads))
     labels = one_per_row("y", as_real("y", y), table.n_rows)
     parameters = as_parameters(coef, intercept, table.n_features)
     l2 = as_number("l2", l2, least=0)
     weights = optional_per_row("sample_weight", sample_weight, table.n_rows)
-    offsets = optional_per_row("offset", offset, table.n_rows)
+    offsets = optional_offsets(offset, table.n_rows, parameters.size // (1 + table.n_features))
 
-    sums = table.sweep(LOSS, parameters, labels, weights, offsets)
-    total = _checked_weight(sums, labels, weights)
-    if sums[OFFSET_FLAG] != 0:
+    totals, gradient = _sum_losses(table, parameters, labels, weights, offsets)
+    if totals[OFFSET_FLAG] != 0:
         require_finite_offsets(offsets)
-    if not np.isfinite(sums).all():
+    loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
+    if not (math.isfinite(loss) and np.isfinite(gradient).all()):
         table.require_finite()
         raise ValueError(
             "X, coef or sample_weight is too large: the loss or its gradient overflows."
         )
-    loss, gradient = float(sums[LOSS_SUM]), sums[GRADIENT + 1 :]
     if l2:
-        loss += add_ridge(np.full(table.n_features, l2), parameters[1:], gradient)
+        parameters[..., 0] = 0.0
+        loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
     with np.errstate(under="ignore"):
-        return loss / total, gradient / total, float(sums[GRADIENT]) / total
+        by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
+    return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)

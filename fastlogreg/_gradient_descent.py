@@ -10,7 +10,7 @@ from ._model import Model
 from ._problem import Callback, Init, Problem
 from ._solvers.gradient_descent import descend
 from ._solvers.objective import Objective
-from ._types import Floats
+from ._types import Floats, MatrixLike
 
 
 def _standard_units(data: Data, ridge: float) -> tuple[Floats, Floats]:
@@ -27,7 +27,7 @@ def _standard_units(data: Data, ridge: float) -> tuple[Floats, Floats]:
 
 
 def gradient_descent(
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     *,
     learning_rate: float | None = None,
@@ -68,6 +68,7 @@ def gradient_descent(
             center, scale = _standard_units(data, 0.0 if learning_rate else problem.ridge)
         else:
             center, scale = -data.shift, np.ones_like(data.shift)
+        center, scale = np.tile((center, scale), data.n_outputs)
         result = descend(
             Objective(data, problem.ridge),
             np.zeros_like(scale) if start is None else start,

@@ -3,13 +3,14 @@
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.table import NOTHING, describe
-from ._types import Array
+from ._sparse_inputs import as_csr
+from ._types import Array, MatrixLike
 
 # Up to this many elements are converted once; more are converted a chunk at a time, on each use.
 SMALL_COPY = 2**20
@@ -24,7 +25,7 @@ def as_array(name: str, value: ArrayLike) -> Array:
     if masked and any(map(np.ma.is_masked, parts)):
         raise ValueError(f"{name} has masked entries. Drop or fill them first.")
     if hasattr(value, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix. Pass a dense array, such as {name}.toarray().")
+        raise TypeError(f"{name} is sparse, but only X may be. Pass {name}.toarray().")
     if value is None:
         raise TypeError(f"{name} is required, but is None.")
     try:
@@ -56,17 +57,19 @@ def as_real(name: str, value: ArrayLike) -> Array:
 _NOT_REAL = (str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64)
 
 
-def as_matrix(X: ArrayLike, *, allow_empty: bool = False) -> Array:
-    matrix = as_real("X", X)
+def as_matrix(X: MatrixLike, *, allow_empty: bool = False) -> Any:
+    """X as an array, or as a CSR matrix if it is sparse."""
+    sparse = type(X) is not np.ndarray and hasattr(X, "tocsr")
+    matrix: Any = X if sparse else as_real("X", cast("ArrayLike", X))
     if matrix.ndim != 2:
         advice = " Use X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         raise ValueError(
             f"X must have rows and columns, but its shape is {matrix.shape}."
             + (advice if matrix.ndim == 1 and matrix.size else "")
         )
-    if not len(matrix) and not allow_empty:
+    if not matrix.shape[0] and not allow_empty:
         raise ValueError("X has no rows.")
-    return matrix
+    return as_csr(matrix) if sparse else matrix
 
 
 def one_per_row(name: str, array: Array, n_rows: int, rows_of: str = "X") -> Array:
@@ -90,16 +93,39 @@ def optional_per_row(name: str, value: ArrayLike | None, n_rows: int, rows_of: s
     return one_per_row(name, array, n_rows, rows_of)
 
 
+def optional_offsets(offset: ArrayLike | None, n_rows: int, outputs: int) -> Array:
+    """An offset for each row or, with three or more classes, for each row and class."""
+    if offset is None or outputs == 1:
+        return optional_per_row("offset", offset, n_rows)
+    array = as_real("offset", offset)
+    if array.shape not in ((), (n_rows, outputs)):
+        raise ValueError(
+            f"offset must have a value for each row and class, {(n_rows, outputs)}, but its shape "
+            f"is {array.shape}."
+        )
+    return np.broadcast_to(array, (n_rows, outputs))
+
+
 def require_each(name: str, values: Array, valid: Callable[[Array], Array], rule: str) -> None:
     """Name the first value that breaks the rule."""
-    for start in range(0, len(values), SMALL_COPY):
-        if not (fine := valid(values[start : start + SMALL_COPY])).all():
-            row = start + int(np.argmin(fine))
-            raise ValueError(f"{name} must be {rule}, but is {describe(values[row])} at row {row}.")
+    step = max(1, SMALL_COPY // math.prod(values.shape[1:]))
+    for start in range(0, len(values), step):
+        if not (fine := valid(run := values[start : start + step])).all():
+            at = tuple(np.argwhere(~fine)[0])
+            raise ValueError(
+                f"{name} must be {rule}, but is {describe(run[at])} at row {start + at[0]}."
+            )
 
 
 def require_unit_interval(y: Array, rule: str = "between 0 and 1") -> None:
     require_each("y", y, lambda part: (part >= 0) & (part <= 1), rule)
+
+
+def require_class_indices(y: Array, classes: int) -> None:
+    rule = f"a class index from 0 to {classes - 1}"
+    require_each(
+        "y", y, lambda part: (part >= 0) & (part < classes) & (part == np.floor(part)), rule
+    )
 
 
 def require_finite_offsets(offsets: Array) -> None:
@@ -153,15 +179,27 @@ def as_threads(n_threads: int | None) -> int | None:
 def as_parameters(
     coef: ArrayLike, intercept: Any, n_features: int, names: tuple[str, str] = ("coef", "intercept")
 ) -> Array:
-    """The intercept, then the coefficients, in a new vector."""
+    """The intercept, then the coefficients, in a new vector, or in a row for each class."""
     values = as_real(names[0], coef)
-    if values.shape != (n_features,):
+    if values.ndim not in (1, 2) or values.shape[-1] != n_features:
         raise ValueError(f"{names[0]} has shape {values.shape}, but X has {n_features} columns.")
-    parameters = np.empty(1 + n_features)
-    parameters[0], parameters[1:] = as_number(names[1], intercept), values
-    if not (finite := np.isfinite(parameters)).all():
-        at = int(np.argmin(finite))
+    parameters = np.empty((*values.shape[:-1], 1 + n_features))
+    parameters[..., 1:] = values
+    if values.ndim == 1:
+        parameters[0] = as_number(names[1], intercept)
+    elif len(values) < 2:
         raise ValueError(
-            f"{names[0]} must be finite, but is {describe(parameters[at])} at column {at - 1}."
+            f"{names[0]} has shape {values.shape}: pass a row for each class or, for two, a vector."
         )
+    else:
+        intercepts = as_real(names[1], intercept)
+        if intercepts.shape not in ((), (len(values),)):
+            raise ValueError(
+                f"{names[1]} has shape {intercepts.shape}, but there are {len(values)} classes."
+            )
+        parameters[:, 0] = intercepts
+    if not (finite := np.isfinite(parameters)).all():
+        at = tuple(np.argwhere(~finite)[0])
+        name, place = (names[0], f" at column {at[-1] - 1}") if at[-1] else (names[1], "")
+        raise ValueError(f"{name} must be finite, but is {describe(parameters[at])}{place}.")
     return parameters

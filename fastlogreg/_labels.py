@@ -1,4 +1,4 @@
-"""Turn a fit's labels and weights into outcomes in [0, 1]."""
+"""Turn a fit's labels and weights into the outcomes that kernels take."""
 
 import math
 from collections.abc import Mapping
@@ -7,26 +7,28 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.rows import Computed, Outcomes
+from ._data.rows import Computed, Outcomes, class_sums
 from ._data.table import NOTHING, is_kernel_vector, part
 from ._inputs import (
     SMALL_COPY,
     as_array,
     as_number,
     one_per_row,
+    optional_offsets,
     optional_per_row,
     require_each,
     require_finite_offsets,
     require_unit_interval,
     require_weights,
 )
-from ._kernels.vectors import dot
 from ._threads import map_slices
 from ._types import Array, PerRow
 
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 
 _STEP = 2**17
+# A matrix over pairs of classes must fit in memory. More are most likely a measurement.
+_MAX_CLASSES = 4096
 
 
 def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | None:
@@ -82,45 +84,55 @@ def _as_labels(y: ArrayLike, n_rows: int) -> Array:
     return labels
 
 
-def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, int | None]:
-    """The classes, each row's label in [0, 1], and the count of ones (None for proportions)."""
+def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | None]:
+    """The classes, each row's label, and the count of each class (None for proportions)."""
     found = _two_classes(y, n_threads)
     is_float = y.dtype.kind == "f"
     if found and (not is_float or all(float(label).is_integer() for label in found[0])):
         classes, positive, positives = found
         as_given = is_kernel_vector(y) and classes.tolist() == [0, 1]
-        return classes, y if as_given else positive, positives
+        return classes, y if as_given else positive, [len(y) - positives, positives]
     if is_float:
         require_each("y", y, np.isfinite, "finite")
         if any(map_slices(lambda at: (y[at] != np.rint(y[at])).any(), len(y), _STEP, n_threads)):
             require_unit_interval(y, "whole numbers (classes) or between 0 and 1 (proportions)")
             return np.array([0, 1]), y, None
-    classes = np.unique(y).tolist()
-    if len(classes) == 1:
-        raise ValueError(f"y has only one class, {classes[0]!r}. A fit needs rows of two.")
-    shown = ", ".join(map(repr, classes[:5])) + ", ..." * (len(classes) > 5)
-    raise ValueError(f"y has {len(classes)} classes ({shown}), but a fit takes two.")
-
-
-def _class_totals(labels: Array, weights: Array, n_threads: int | None) -> tuple[float, float]:
-    def totals(rows: slice) -> tuple[float, float, bool]:
-        shares = part(labels, rows)
-        given = np.ones(len(shares)) if weights is NOTHING else part(weights, rows)
-        return dot(1 - shares, given), dot(shares, given), not given.min() >= 0
-
-    negative, positive, invalid = map(
-        sum, zip(*map_slices(totals, len(labels), _STEP // 4, n_threads), strict=True)
+    classes = np.unique(
+        np.concatenate(map_slices(lambda at: np.unique(y[at]), len(y), _STEP, n_threads))
     )
-    if invalid or not 0 < negative + positive < math.inf:
-        require_weights(weights, negative + positive)
-    return negative, positive
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A fit needs rows of two.")
+    if len(classes) > _MAX_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
+    indices = np.empty(len(y), np.uint16)
+
+    def mark(rows: slice) -> Array:
+        indices[rows] = found = classes.searchsorted(y[rows])
+        return np.bincount(found, minlength=len(classes))
+
+    return classes, indices, np.sum(map_slices(mark, len(y), _STEP, n_threads), axis=0).tolist()
+
+
+def _class_totals(
+    labels: Array, weights: Array, classes: int, n_threads: int | None
+) -> list[float]:
+    def totals(rows: slice) -> tuple[Array, bool]:
+        given = part(weights, rows)
+        return class_sums(part(labels, rows), given, classes), not given.min(initial=0.0) >= 0
+
+    with np.errstate(all="ignore"):
+        sums, invalid = zip(*map_slices(totals, len(labels), _STEP // 4, n_threads), strict=True)
+        by_class = np.sum(sums, axis=0).tolist()
+    if any(invalid) or not 0 < sum(by_class) < math.inf:
+        require_weights(weights, sum(by_class))
+    return by_class
 
 
 def _class_factors(
-    class_weight: ClassWeight, classes: list[Any], totals: tuple[float, float]
+    class_weight: ClassWeight, classes: list[Any], totals: list[float]
 ) -> list[float]:
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return [sum(totals) / (2 * total) for total in totals]
+        return [sum(totals) / (len(totals) * total) for total in totals]
     if not isinstance(class_weight, Mapping):
         raise ValueError(
             f"class_weight must be None, 'balanced' or a mapping from class to weight, not "
@@ -135,10 +147,10 @@ def _class_factors(
     ]
 
 
-def _require_both(name: str, classes: list[Any], totals: tuple[float, float]) -> None:
+def _require_all(name: str, classes: list[Any], totals: list[float]) -> None:
     for label, total in zip(classes, totals, strict=True):
         if total == 0:
-            raise ValueError(f"{name} leaves class {label!r} with no weight. A fit needs both.")
+            raise ValueError(f"{name} leaves class {label!r} with no weight. Each needs some.")
     if not sum(totals) < math.inf:
         raise ValueError(f"{name} is too large: the total weight overflows. Rescale it.")
 
@@ -152,31 +164,33 @@ def read_outcomes(
     n_threads: int | None,
 ) -> tuple[Array, Outcomes]:
     """The sorted classes, and the checked outcomes."""
-    classes, labels, positives = _encode(_as_labels(y, n_rows), n_threads)
+    classes, labels, counts = _encode(_as_labels(y, n_rows), n_threads)
     given = optional_per_row("sample_weight", sample_weight, n_rows)
-    offsets = optional_per_row("offset", offset, n_rows)
+    offsets = optional_offsets(offset, n_rows, 1 if len(classes) == 2 else len(classes))
     require_finite_offsets(offsets)
-    if given is NOTHING and positives is not None:
-        totals = float(n_rows - positives), float(positives)
+    if given is NOTHING and counts is not None:
+        totals = list(map(float, counts))
     else:
-        totals = _class_totals(labels, given, n_threads)
-        _require_both("sample_weight", classes.tolist(), totals)
+        totals = _class_totals(labels, given, len(classes), n_threads)
+        _require_all("sample_weight", classes.tolist(), totals)
 
     weights: PerRow = given
     if class_weight is not None:
-        if positives is None:
+        if counts is None:
             raise ValueError("class_weight needs classes, but y holds proportions.")
         factors = _class_factors(class_weight, classes.tolist(), totals)
-        totals = totals[0] * factors[0], totals[1] * factors[1]
-        _require_both("class_weight", classes.tolist(), totals)
+        totals = [total * factor for total, factor in zip(totals, factors, strict=True)]
+        _require_all("class_weight", classes.tolist(), totals)
 
         def combined(rows: slice) -> Array:
-            by_class = np.take(factors, (labels[rows] != 0).view(np.uint8))
+            by_class = np.take(factors, labels[rows].astype(np.intp))
             return by_class if given is NOTHING else by_class * given[rows]
 
         weights = Computed(combined)
 
     def held(values: PerRow) -> PerRow:
-        return part(values, slice(0, n_rows)) if n_rows <= SMALL_COPY else values
+        return (
+            part(values, slice(0, n_rows)) if n_rows * (len(classes) - 1) <= SMALL_COPY else values
+        )
 
-    return classes, Outcomes(held(labels), held(weights), held(offsets), totals)
+    return classes, Outcomes(held(labels), held(weights), held(offsets), tuple(totals))

@@ -49,6 +49,11 @@ def padded_widths(size: int, dtype: DTypeLike) -> tuple[int, int]:
     return (tiles + (tiles * lanes % 256 == 0)) * lanes, (tiles + 1 | 1) * lanes
 
 
+def gram_row_cycles(size: int, single: bool) -> float:
+    """The rough cost of gathering one row and adding it to a Gram matrix."""
+    return size * (size + 16) / (26 if single else 14) + 1.5 * size + 10
+
+
 def gram(
     fill: Callable[[slice, Array], None],
     count: int,
@@ -103,12 +108,19 @@ class Cholesky:
     """The factor of a matrix from `gram`, which it overwrites. Rank may be missing.
 
     `noise` is each column's relative rounding error: what lies under it counts as collinear.
+    With the `units` of `change_units` that the matrix is in, solves are in the plain ones.
     """
 
     def __init__(
-        self, matrix: Floats, noise: Floats, precision: float, n_threads: int | None
+        self,
+        matrix: Floats,
+        noise: Floats,
+        precision: float,
+        n_threads: int | None,
+        units: tuple[Floats, Floats, int] | None = None,
     ) -> None:
         size = len(noise)
+        self._units = units or (np.zeros(size), np.ones(size), size)
         self.upper = matrix
         self.diagonal = matrix.diagonal()[:size].copy()
         self._slack, work = np.full(size, -1.0), np.empty(size)
@@ -128,13 +140,10 @@ class Cholesky:
         """Which columns are, within rounding, combinations of the earlier ones."""
         return self._slack >= 0
 
-    def solve(self, vector: Floats, center: Floats, scale: Floats) -> bool:
-        """Overwrite b with H⁻¹b, for columns x whose matrix was formed of (x - center) * scale.
+    def solve(self, vector: Floats) -> bool:
+        """Overwrite b with H⁻¹b. Returns whether b has a real part along a lost direction."""
+        return substitute(self.upper, self._slack, *self._units, True, vector)
 
-        Returns whether b has a real part along a lost direction.
-        """
-        return substitute(self.upper, self._slack, center, scale, True, vector)
-
-    def solve_upper(self, vector: Floats, center: Floats, scale: Floats) -> None:
+    def solve_upper(self, vector: Floats) -> None:
         """The second half of `solve`, with U alone."""
-        substitute(self.upper, self._slack, center, scale, False, vector)
+        substitute(self.upper, self._slack, *self._units, False, vector)

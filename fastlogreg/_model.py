@@ -1,35 +1,40 @@
 """A fitted model, and prediction from it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.table import Table
+from ._data.in_memory import table_for
+from ._data.softmax_table import SoftmaxSweep
 from ._inputs import (
     as_matrix,
     as_parameters,
     as_threads,
-    optional_per_row,
+    optional_offsets,
     require_finite_offsets,
 )
 from ._kernels.elementwise import probabilities
-from ._kernels.sweep import MARGINS
+from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
+from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._solvers.objective import StopReason
-from ._types import Array, Floats
+from ._types import Array, Floats, MatrixLike
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """A two-class model, in which sigmoid(x @ coef + intercept) is the chance of `classes[1]`.
+    """A fitted model.
+
+    With two classes, sigmoid(x @ coef + intercept) is the chance of `classes[1]`. With more, `coef`
+    has a row and `intercept` an entry for each class, and the chances are their margins' softmax.
 
     Each prediction method takes rows X, the `offset` that a model fitted with one requires, and
     `n_threads`. Non-finite rows are an error.
     """
 
     coef: Floats
-    intercept: float
+    intercept: Any
     classes: Array
     feature_names: tuple[str, ...] | None = field(default=None, repr=False)
     objective: float
@@ -40,78 +45,72 @@ class Model:
     stop_reason: StopReason
     requires_offset: bool = field(default=False, repr=False)
 
-    def _map_margins(
+    def _predict(
         self,
-        X: ArrayLike,
+        X: MatrixLike,
         offset: ArrayLike | None,
         n_threads: int | None,
-        allocate: Callable[[int], Array],
-        finish: Callable[[Floats, Array], bool],
+        mode: int,
+        labels: bool = False,
     ) -> Array:
-        """`finish(margins, out)` fills a run of the result while its margins are in cache, and
-        says whether they were all finite."""
-        table = Table(as_matrix(X, allow_empty=True), as_threads(n_threads))
-        if table.n_features != len(self.coef):
+        """The values of a `softmax_sweep` mode or, from the margins, the `labels`."""
+        table = table_for(as_matrix(X, allow_empty=True), as_threads(n_threads))
+        if table.n_features != (fitted := np.shape(self.coef)[-1]):
             raise ValueError(
-                f"X has {table.n_features} columns, but the model was fitted on {len(self.coef)}."
+                f"X has {table.n_features} columns, but the model was fitted on {fitted}."
             )
         if offset is None and self.requires_offset:
             raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
-        offsets = optional_per_row("offset", offset, table.n_rows)
         parameters = as_parameters(self.coef, self.intercept, table.n_features)
-        result = allocate(table.n_rows)
+        outputs = len(parameters) if parameters.ndim == 2 else 1
+        offsets = optional_offsets(offset, table.n_rows, outputs)
+        by_class = not labels and (outputs > 1 or mode != MARGINS)
+        shape = (table.n_rows, len(self.classes))[: 1 + by_class]
+        result = np.empty(shape, self.classes.dtype if labels else np.float64)
 
-        def run(rows: slice) -> bool:
-            return finish(
-                table.sweep(MARGINS, parameters, offsets=offsets, rows=rows), result[rows]
-            )
+        # Each finishes a run of rows while it is in cache, and says whether it was all finite.
+        def two_classes(rows: slice) -> bool:
+            margins = table.sweep(MARGINS, parameters, offsets=offsets, rows=rows)
+            if mode != MARGINS:
+                return probabilities(margins, result[rows].ravel(), mode == LOG_PROBABILITIES) == 0
+            result[rows] = self.classes.take((margins >= 0).view(np.uint8)) if labels else margins
+            return bool(np.isfinite(margins).all())
 
-        if not all(table.map_strata(run)):
+        def many_classes(rows: slice) -> bool:
+            values = np.empty((rows.stop - rows.start, outputs)) if labels else result[rows]
+            finite = softmax.fill(values, rows)[OFFSET_FLAG] == 0
+            if labels:
+                result[rows] = self.classes.take(values.argmax(axis=1))
+            return bool(finite)
+
+        if outputs > 1:
+            softmax = SoftmaxSweep(table, mode, parameters, offsets=offsets)
+        if not all(table.map_strata(many_classes if outputs > 1 else two_classes, outputs)):
             table.require_finite()
             require_finite_offsets(offsets)
             raise ValueError("X is too large: its product with the coefficients overflows.")
         return result
 
-    def _probabilities(
-        self, X: ArrayLike, offset: ArrayLike | None, n_threads: int | None, logarithm: bool
-    ) -> Floats:
-        def finish(margins: Floats, out: Array) -> bool:
-            return probabilities(margins, out.ravel(), logarithm) == 0
-
-        return self._map_margins(X, offset, n_threads, lambda rows: np.empty((rows, 2)), finish)
-
     def decision_function(
-        self, X: ArrayLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
+        self, X: MatrixLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
     ) -> Floats:
-        """Each row's margin: the log-odds of `classes[1]`."""
-
-        def finish(margins: Floats, out: Array) -> bool:
-            out[:] = margins
-            return bool(np.isfinite(margins).all())
-
-        return self._map_margins(X, offset, n_threads, np.empty, finish)
+        """The margins: the log-odds of `classes[1]`, or a column for each of three or more."""
+        return self._predict(X, offset, n_threads, MARGINS)
 
     def predict_proba(
-        self, X: ArrayLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
+        self, X: MatrixLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
     ) -> Floats:
         """The probabilities, with a column for each of `classes`."""
-        return self._probabilities(X, offset, n_threads, False)
+        return self._predict(X, offset, n_threads, PROBABILITIES)
 
     def predict_log_proba(
-        self, X: ArrayLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
+        self, X: MatrixLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
     ) -> Floats:
         """The logarithms of the probabilities, finite even where those round to zero."""
-        return self._probabilities(X, offset, n_threads, True)
+        return self._predict(X, offset, n_threads, LOG_PROBABILITIES)
 
     def predict(
-        self, X: ArrayLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
+        self, X: MatrixLike, *, offset: ArrayLike | None = None, n_threads: int | None = None
     ) -> Array:
-        """Each row's class: `classes[1]` where the margin is zero or more."""
-
-        def finish(margins: Floats, out: Array) -> bool:
-            self.classes.take((margins >= 0).view(np.uint8), out=out, mode="clip")
-            return bool(np.isfinite(margins).all())
-
-        return self._map_margins(
-            X, offset, n_threads, lambda rows: np.empty(rows, self.classes.dtype), finish
-        )
+        """Each row's likeliest class. A tie goes to the second of two, or the first of more."""
+        return self._predict(X, offset, n_threads, MARGINS, labels=True)

@@ -3,18 +3,20 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.dense import DenseData
+from ._data.binary import BinaryData
+from ._data.softmax import SoftmaxData
 from ._data.table import kernel_dtype
 from ._inputs import as_count, as_flag, as_matrix, as_number, as_parameters, as_threads
 from ._kernels.vectors import dot
 from ._labels import ClassWeight, read_outcomes
 from ._model import Model
 from ._solvers.objective import Point, Result, StopReason
-from ._types import Floats
+from ._types import Floats, MatrixLike
 from ._warnings import warning_for
 
 # An X of another type or layout is converted once if the copy is no larger than this.
@@ -28,17 +30,17 @@ class Iteration:
     iteration: int
     objective: float
     coef: Floats
-    intercept: float
+    intercept: Any  # a float for two classes, else one for each
 
 
-Init = Model | tuple[ArrayLike, float] | None
+Init = Model | tuple[ArrayLike, ArrayLike] | None
 Callback = Callable[[Iteration], object] | None
 
 
 class Problem:
     def __init__(
         self,
-        X: ArrayLike,
+        X: MatrixLike,
         y: ArrayLike,
         l2: float,
         sample_weight: ArrayLike | None,
@@ -57,11 +59,17 @@ class Problem:
         matrix = as_matrix(X)
         dtype = kernel_dtype(matrix)
         self._classes, outcomes = read_outcomes(
-            y, sample_weight, class_weight, offset, len(matrix), n_threads
+            y, sample_weight, class_weight, offset, matrix.shape[0], n_threads
         )
-        if (matrix.dtype != dtype or not matrix.flags.forc) and 8 * matrix.size <= _COPY_BYTES:
+        dense = isinstance(matrix, np.ndarray)
+        if (
+            dense
+            and (matrix.dtype != dtype or not matrix.flags.forc)
+            and 8 * matrix.size <= _COPY_BYTES
+        ):
             matrix = matrix.astype(dtype)
-        self.data = DenseData(matrix, outcomes, fit_intercept, n_threads)
+        storage = BinaryData if outcomes.n_outputs == 1 else SoftmaxData
+        self.data = storage(matrix, outcomes, fit_intercept, n_threads)
         self.ridge = l2 / self.data.total_weight
         self.default_tol = 1e-8 if dtype is np.float32 else 1e-10
         self._callback, self._has_offset = callback, offset is not None
@@ -81,16 +89,33 @@ class Problem:
         parameters = as_parameters(
             init[0], init[1], data.n_features, ("init's coef", "init's intercept")
         )
-        parameters[0] = parameters[0] + dot(data.shift, parameters) if data.fit_intercept else 0.0
+        if (given := len(parameters) if parameters.ndim == 2 else 1) != data.n_outputs:
+            wanted = (data.n_outputs, data.n_features)[data.n_outputs == 1 :]
+            raise ValueError(
+                f"init's coef has {given} rows, but {len(self._classes)} classes need the shape "
+                f"{wanted}."
+            )
+        parameters = parameters.reshape(given, -1)
+        parameters[:, 0] += (parameters * data.shift).sum(axis=1)
+        parameters[:, 0] *= data.fit_intercept
         if fold_constants:
             # No centred step moves a constant column's coefficient: the intercept takes it over.
-            constant = data.columns.scale == 0
-            parameters[0] += dot(data.columns.center * constant, parameters)
-            parameters[constant] = 0.0
-        return parameters
+            constant = data.features.scale == 0
+            parameters[:, 0] += (parameters * data.features.center * constant).sum(axis=1)
+            parameters[:, constant] = 0.0
+            if given > 1:
+                parameters -= parameters.mean(axis=0)
+        return parameters.ravel()
 
-    def _in_caller_units(self, parameters: Floats) -> tuple[Floats, float]:
-        return parameters[1:].copy(), float(parameters[0] - dot(self.data.shift, parameters))
+    def _in_caller_units(self, parameters: Floats) -> tuple[Floats, Any]:
+        shift = self.data.shift
+        if self.data.n_outputs == 1:
+            return parameters[1:].copy(), float(parameters[0] - dot(shift, parameters))
+        by_class = parameters.reshape(-1, len(shift))
+        # Only differences between classes matter. As in scikit-learn, the classes sum to zero.
+        with np.errstate(all="ignore"):
+            by_class = by_class - by_class.mean(axis=0)
+            return by_class[:, 1:].copy(), by_class[:, 0] - (by_class * shift).sum(axis=1)
 
     def monitor(self, point: Point) -> StopReason | None:
         iteration = len(self._history)
@@ -107,7 +132,7 @@ class Problem:
     def model(self, result: Result) -> Model:
         """The fitted model, with a warning to the public function's caller if it falls short."""
         n_iter = len(self._history) - 1
-        if warning := warning_for(result, self.data.columns.scale, n_iter):
+        if warning := warning_for(result, self.data.features.scale, n_iter):
             warnings.warn(warning, stacklevel=3)
         coef, intercept = self._in_caller_units(result.point.parameters)
         return Model(

@@ -3,10 +3,19 @@
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
+
+
+class SparseMatrix(Protocol):
+    """A SciPy sparse array or matrix."""
+
+    def tocsr(self) -> Any: ...
+
+
+MatrixLike = ArrayLike | SparseMatrix
 
 
 class PerRow(Protocol):

@@ -31,7 +31,12 @@ class SeparationWarning(ConvergenceWarning):
 
 
 def _separating_columns(direction: Floats, scale: Floats) -> str:
-    parts = np.divide(np.abs(direction), scale, out=np.zeros_like(scale), where=scale > 0)[1:]
+    sizes = (
+        np.ptp(by_class, axis=0)
+        if len(by_class := direction.reshape(-1, len(scale))) > 1
+        else np.abs(direction)
+    )
+    parts = np.divide(sizes, scale, out=np.zeros_like(scale), where=scale > 0)[1:]
     columns = np.flatnonzero(parts > _NAMED_SHARE * parts.max(initial=0.0))
     if len(columns) == 1:
         return f"column {columns[0]} of X"

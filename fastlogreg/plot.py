@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.table import Table
+from ._data.in_memory import table_for
 from ._functions import log_sigmoid, sigmoid
 from ._inputs import as_array, as_matrix, as_number, one_per_row
 from ._model import Model
@@ -117,7 +117,7 @@ def decision_boundary(
             f"The model was fitted on {len(model.coef)} columns. Pass the feature_map that makes "
             "them from the two in X."
         )
-    Table(points, None).require_finite()
+    table_for(points, None).require_finite()
     masks = _rows_by_class(y, model.classes, len(points))
     if feature_names is None:
         feature_names = list(getattr(X, "columns", ("feature 0", "feature 1")))

@@ -1,11 +1,12 @@
-"""Find each column's centre and spread from a few rows, without a pass over X."""
+"""Find each column's centre and spread: from a few rows of a dense X, or a pass over a sparse."""
 
 import numpy as np
 
 from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .protocol import Columns
-from .table import NOTHING, Table, kernel_dtype
+from .sparse_table import SparseTable
+from .table import NOTHING, Table
 
 _PROBE_ROWS = 17
 # A column whose probed rows spread less than this may be constant, so it is read further.
@@ -27,7 +28,7 @@ def _probe(table: Table, weights: PerRow) -> Array:
 
         weighted = np.concatenate(map_slices(candidates, table.n_rows, 2**16, table.n_threads))
         rows = weighted[places * len(weighted) // (2 * _PROBE_ROWS)]
-    return table.X[rows].astype(np.float64, copy=False)
+    return table.dense_rows(rows)
 
 
 def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) -> None:
@@ -46,8 +47,7 @@ def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) ->
 
 def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Columns:
     """The centre is a median, so one of the column's own values: a constant leaves exactly zero."""
-    described = np.zeros((3, 1 + table.n_features))
-    center, scale, noise = described[:, 1:]
+    center = np.zeros(table.n_features)
     probe = _probe(table, weights)
     if not fit_intercept:
         probe = np.abs(probe)
@@ -55,7 +55,7 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
     quartile = _PROBE_ROWS // 4
     with np.errstate(all="ignore"):
         if fit_intercept:
-            center[:] = probe[_PROBE_ROWS // 2]
+            center = probe[_PROBE_ROWS // 2]
             spread = probe[-1 - quartile] - probe[quartile]
         else:
             spread = probe[-1 - quartile].copy()
@@ -63,14 +63,33 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
             whole = np.maximum(probe[-1] - center, center - probe[0])
             spread = np.where(spread < _FLAT, whole, spread)
             _scan_flat(table, weights, center, spread)
+    return _columns(table, center, spread)
+
+
+def describe_sparse_columns(table: SparseTable, weights: PerRow, fit_intercept: bool) -> Columns:
+    """Only a column that is stored in every row, and far from zero, gets a centre."""
+    full, least, greatest = table.survey(weights)
+    center, spread = np.zeros(table.n_features), np.maximum(greatest, -least)
+    with np.errstate(all="ignore"):
+        far = np.flatnonzero(full & (greatest - least < spread / 2) & fit_intercept)
+        spread[far] = (greatest - least)[far] / 2
+        center[far] = least[far] + spread[far]
+    return _columns(table, center, spread)
+
+
+def _columns(table: Table, middle: Floats, spread: Floats) -> Columns:
+    described = np.zeros((3, 1 + table.n_features))
+    center, scale, noise = described[:, 1:]
+    center[:] = middle
+    with np.errstate(all="ignore"):
         size = np.abs(center) + spread
         np.divide(1.0, spread, out=scale, where=spread > 0)
     if not (size.max(initial=0.0) <= _LARGEST and scale.max(initial=0.0) <= 1 / _SMALLEST):
         table.require_finite()
         raise out_of_range(int(np.argmax((size > _LARGEST) | (scale > 1 / _SMALLEST))))
-    np.multiply(size * scale, np.finfo(kernel_dtype(table.X)).eps / 2, out=noise)
+    np.multiply(size * scale, np.finfo(table.dtype).eps / 2, out=noise)
     described[1, 0] = 1.0
-    return Columns(*described)
+    return Columns(described[0], described[1], described[2], 1 + table.n_features)
 
 
 def out_of_range(column: int) -> ValueError:

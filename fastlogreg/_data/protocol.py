@@ -1,11 +1,12 @@
 """All that a solver knows of the data.
 
-Vectors over parameters hold the intercept first, then the coefficients. Losses, gradients and
-curvatures are weighted means over the rows, and carry no penalty.
+Vectors over parameters hold the intercept first, then the coefficients: once for two classes, and
+once for each of more. Losses, gradients and curvatures are weighted means over the rows, and carry
+no penalty.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -31,11 +32,18 @@ def dual_bound(divergence: float, move: float) -> float:
 
 @dataclass(slots=True)
 class Columns:
-    """A rough, robust description of each column, intercept first. It steers the route alone."""
+    """A rough, robust description of each parameter's column. It steers the route alone."""
 
     center: Floats  # a typical value; zero without an intercept
     scale: Floats  # one over a typical deviation; zero for a column that cannot affect the fit
     noise: Floats  # the rounding error of a stored value, as a share of that deviation
+    width: int  # the parameters of one class
+
+    def repeated(self, times: int) -> "Columns":
+        if times == 1:
+            return self
+        center, scale, noise = np.tile((self.center, self.scale, self.noise), times)
+        return Columns(center, scale, noise, self.width)
 
 
 @dataclass(slots=True)
@@ -64,7 +72,7 @@ class LocalCurvature:
     """The exact Hessian at one point, as an operator."""
 
     product: Callable[[Floats], Floats]
-    moments: Callable[[bool], Moments]  # with variances, or without
+    solve_intercepts: Callable[[Floats], Floats]  # with the intercepts' own block
 
 
 @dataclass(slots=True)
@@ -78,6 +86,9 @@ class RowSpace:
 class Data(Protocol):
     n_rows: int
     n_features: int
+    n_outputs: int  # the margins of a row: one for two classes, else one for each
+    n_entries: int  # the stored values of X
+    sparse: bool
     n_threads: int | None
     fit_intercept: bool
     total_weight: float
@@ -91,8 +102,11 @@ class Data(Protocol):
 
     def count_passes(self, passes: int) -> None: ...
 
-    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
+    def pass_cycles(self) -> float:
+        """The rough cost of `loss_and_gradient`."""
+
+    def hessian_row_cycles(self, single: bool) -> float:
+        """The rough cost of each row in `hessian`."""
 
     def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]: ...
 
@@ -105,8 +119,8 @@ class Data(Protocol):
     def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
         """From about `n_rows` rows, favouring those that are long in columns times `scale`."""
 
-    def sketch(self, parameters: Floats, n_rows: int, center: Floats, scale: Floats) -> Floats:
-        """About `n_rows` rows B for which B.T @ B estimates the Hessian in those column units."""
+    def marginals(self, parameters: Floats) -> "Sequence[tuple[TwoClassData, Floats]]":
+        """For each output, a two-class problem and a point at which it has that block's Hessian."""
 
     def curvature(self, parameters: Floats) -> LocalCurvature: ...
 
@@ -118,17 +132,29 @@ class Data(Protocol):
     def map_gains(
         self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
     ) -> list[T]:
-        """`function(gains, first row)` on each run of rows, in order.
+        """`function(gains, first contest)` on each run of rows, in order.
 
-        A row's gain is its margin, signed so that a positive one lowers its loss. It is -|margin|
-        for a proportion, and zero for a row without weight.
+        A contest sets a row's label against a rival class, and its gain is the label's lead in
+        margin. Two classes make one contest a row, and more make one for each class. A proportion
+        gains -|margin|, and a row without weight zero.
         """
 
-    def gain_gradients(self, rows: Array, parameters: Floats) -> Floats:
-        """The gradient of each of those rows' gain, without offsets."""
+    def gain_gradients(self, contests: Array, parameters: Floats) -> Floats:
+        """The gradient of each of those contests' gain."""
 
     def restricted(self, kept: Array) -> "Data":
-        """The weighted rows among those marked, each with weight one and no offset."""
+        """The marked contests alone, with weight one for each weighted row, and no offsets."""
+
+
+class TwoClassData(Data, Protocol):
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
+
+    def sketch(self, parameters: Floats, n_rows: int, center: Floats, scale: Floats) -> Floats:
+        """About `n_rows` rows B for which B.T @ B estimates the Hessian in those column units."""
+
+    def curvature_moments(self, parameters: Floats) -> Moments:
+        """The columns' moments under the rows' curvatures."""
 
 
 def gain_range(data: Data, parameters: Floats) -> tuple[float, float]:

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._types import Array, PerRow
+import numpy as np
+
+from .._kernels.vectors import dot
+from .._types import Array, Floats, PerRow
 
 
 @dataclass(slots=True)
@@ -18,9 +21,27 @@ class Computed:
 
 @dataclass(slots=True)
 class Outcomes:
-    """Checked labels in [0, 1], weights and offsets. The last two may be `table.NOTHING`."""
+    """Checked labels, weights and offsets. The last two may be `table.NOTHING`.
+
+    For two classes a label lies in [0, 1]. For more it is an index, and offsets are by class too.
+    """
 
     labels: PerRow
     weights: PerRow
     offsets: PerRow
-    class_totals: tuple[float, float]  # the weight on label 0 and on label 1
+    class_totals: tuple[float, ...]  # the weight on each class
+
+    @property
+    def n_outputs(self) -> int:
+        """The margins of a row."""
+        return 1 if len(self.class_totals) == 2 else len(self.class_totals)
+
+
+def class_sums(labels: Floats, weights: Floats, classes: int) -> Floats:
+    """The weight on each class. No weights stand for ones."""
+    if classes > 2:
+        sums = np.bincount(labels.astype(np.intp), weights if len(weights) else None, classes)
+        return sums.astype(np.float64)
+    if not len(weights):
+        return np.array([(1 - labels).sum(), labels.sum()])
+    return np.array([dot(1 - labels, weights), dot(labels, weights)])

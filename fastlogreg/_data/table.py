@@ -1,23 +1,23 @@
-"""A dense X, cut into chunks by its shape alone, so that sums agree on any thread count."""
+"""X, cut into chunks by its shape alone, so that sums agree on any thread count."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._kernels.gram import gather
-from .._kernels.sweep import GRADIENT, MARGINS, MAX_BLOCK, PADDING, sweep
+from .._kernels.sweep import GRADIENT, MARGINS, PADDING, sweep
 from .._threads import parallel_map, threads_for
 from .._types import Array, Floats, PerRow
 
 T = TypeVar("T")
+Operands = tuple[Any, Any, Any, Any, Any, int, int]
 
 NOTHING = np.empty(0)
-_FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+_FLOAT64 = np.dtype(np.float64)
 
 # The pointwise maths of a row costs about as much as this many elements of X.
 ROW_COST = 8
-_CHUNK_ELEMENTS = 2**17
 # A task is at most this long, so that Ctrl-C is seen soon.
 _TASK_ELEMENTS = 2**23
 _TASKS_PER_THREAD = 4
@@ -25,11 +25,9 @@ _TASKS_PER_THREAD = 4
 _CONVERTED_ROWS = 2**15
 # Rows in a task that sweeps them more than once, or works on the result, while they are in cache.
 _STRATUM_ELEMENTS, _STRATUM_ROWS = 2**19, 2048
-# A row-major block stays in L1 or L2. A column-major one needs long runs of each column instead,
-# unless the columns are so few that the CPU follows them all as streams.
-_ROW_MAJOR_BLOCK_BYTES = 2**13
-_COLUMN_MAJOR_BLOCK_BYTES = 2**22
-_FEW_COLUMNS = 12
+# Sums this long are added where they lie.
+_WIDE_SUMS = 2048
+_NO_SUMS = np.empty((1, 0))
 
 
 def kernel_dtype(values: Array) -> type[np.floating]:
@@ -38,11 +36,7 @@ def kernel_dtype(values: Array) -> type[np.floating]:
 
 
 def is_kernel_vector(values: PerRow) -> bool:
-    return (
-        isinstance(values, np.ndarray)
-        and values.dtype == _FLOAT_TYPES[0]
-        and values.flags.contiguous
-    )
+    return isinstance(values, np.ndarray) and values.dtype == _FLOAT64 and values.flags.contiguous
 
 
 def part(values: PerRow, rows: slice) -> Floats:
@@ -50,50 +44,89 @@ def part(values: PerRow, rows: slice) -> Floats:
     return values if values is NOTHING else np.ascontiguousarray(values[rows], np.float64)
 
 
-def _orient(X: Array) -> tuple[bool, bool]:
-    """Whether X runs down its columns, and whether kernels can read it where it lies."""
-    down, across = X.strides
-    n_rows, n_features = X.shape
-    if n_features <= 1 or n_rows <= 1:
-        transposed = n_rows > 1 and (n_features == 0 or down == X.itemsize)
-    else:
-        transposed = abs(down) < abs(across)
-    contiguous = (down if transposed else across) == X.itemsize or X.shape[not transposed] <= 1
-    return transposed, (contiguous or X.size == 0) and X.dtype in _FLOAT_TYPES
-
-
 def padded(values: Floats) -> Floats:
     return np.concatenate((values, np.zeros(PADDING)))
 
 
-class Table:
-    def __init__(self, X: Array, n_threads: int | None) -> None:
-        self.X, self.n_threads = X, n_threads
-        self.n_rows, self.n_features = n_rows, n_features = X.shape
-        transposed, self.in_place = _orient(X)
-        self._transposed = transposed or None
-        self._oriented = X.T if transposed else X
-        self._width = GRADIENT + 1 + n_features + PADDING
+class Table(ABC):
+    sparse = False
+    X: Any
+    n_threads: int | None
+    n_rows: int
+    n_features: int
+    n_entries: int
+    dtype: type[np.floating]  # as kernels read it
+    row_cost: int  # in elements of a dense X
+    in_place: bool  # or else converted a chunk at a time
+    _chunk: int
+    _block: int
 
-        row_bytes = max(1, n_features * X.itemsize)
-        if not transposed:
-            self._block = 32 if 32 * row_bytes <= _ROW_MAJOR_BLOCK_BYTES else 16
-            least = min(256, max(32, n_rows // 16))
-        elif n_features <= _FEW_COLUMNS:
-            least = self._block = 32
-        else:
-            self._block = min(MAX_BLOCK, max(512, _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -512))
-            least = self._block * (2 if self.in_place and n_rows > 64 * self._block else 1)
-        rows = max(least, _CHUNK_ELEMENTS // (n_features + ROW_COST))
-        self._chunk = -(-rows // self._block) * self._block
+    @abstractmethod
+    def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
+        """The arguments of the `sweep` kernel that stand for those rows."""
 
-    def threads(self) -> int:
-        return threads_for(self.n_rows * (self.n_features + ROW_COST), self.n_threads)
+    @abstractmethod
+    def softmax_operands(self, rows: slice, shift: Floats | None) -> tuple[Any, Any]:
+        """The same for `softmax_sweep`."""
 
-    def _readable(self, rows: slice | Array) -> Array:
-        """A converted copy of those rows, oriented like the table."""
-        values = self.X[rows]
-        return np.ascontiguousarray(values.T if self._transposed else values, kernel_dtype(values))
+    @abstractmethod
+    def softmax_converts(self, shift: Floats | None) -> bool: ...
+
+    @abstractmethod
+    def chunk_for(self, outputs: int) -> int:
+        """The rows that share one partial gradient with that many values for each feature."""
+
+    @abstractmethod
+    def dense_rows(self, rows: Array | slice) -> Floats: ...
+
+    @abstractmethod
+    def gather(
+        self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
+    ) -> None:
+        """Fill the panel with those rows, as sqrt(weight) * (1, x - center) * scale."""
+
+    @abstractmethod
+    def require_finite(self) -> None:
+        """Name the first non-finite value. Call it once a sum has shown that there may be one."""
+
+    def threads(self, cost: int = 1) -> int:
+        return threads_for(self.n_rows * self.row_cost * cost, self.n_threads)
+
+    def longest_task(self, converts_vectors: bool) -> int:
+        longest = _TASK_ELEMENTS // self.row_cost
+        return min(longest, _CONVERTED_ROWS) if converts_vectors else longest
+
+    def sum_chunks(
+        self,
+        run: Callable[[slice], Floats],
+        rows: slice | None,
+        chunk: int,
+        longest: int,
+        cost: int = 1,
+    ) -> Floats:
+        """Add up, in order, the rows that `run` returns: one for each chunk that it was given.
+
+        That is on all rows, or on `rows` in this thread. A task has one chunk, or `longest` rows.
+        """
+        first, last = (0, self.n_rows) if rows is None else (rows.start, rows.stop)
+        if last - first <= chunk:
+            return run(slice(first, last))[0]
+        threads = self.threads(cost) if rows is None else 1
+        tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
+        span = chunk * max(1, min(-((first - last) // (chunk * tasks)), longest // chunk))
+        parts = parallel_map(
+            lambda index: run(slice(first + index * span, min(first + (index + 1) * span, last))),
+            -((first - last) // span),
+            threads,
+        )
+        with np.errstate(all="ignore"):
+            if parts[0].shape[1] < _WIDE_SUMS:
+                return np.add.reduce(np.concatenate(parts))
+            total, *others = (sums for each in parts for sums in each)
+            total = total.copy()
+            for sums in others:
+                total += sums
+            return total
 
     def sweep(
         self,
@@ -105,7 +138,6 @@ class Table:
         shift: Floats | None = None,
         *,
         rows: slice | None = None,
-        out: Floats | None = None,
         squared: bool = False,
     ) -> Floats:
         """Run the kernel on all rows, or on `rows` in this thread. `shift` comes padded.
@@ -113,84 +145,47 @@ class Table:
         Returns the row of sums or, in the modes that have one, the value of each row.
         """
         first, last = (0, self.n_rows) if rows is None else (rows.start, rows.stop)
-        if out is None:
-            out = np.empty(last - first) if mode >= MARGINS else NOTHING
-        results, chunk = out, self._chunk
-        chunks = -(-(last - first) // chunk)
+        results, chunk = np.empty(last - first) if mode >= MARGINS else NOTHING, self._chunk
+        width = GRADIENT + 1 + PADDING + (0 if mode >= MARGINS and self.sparse else self.n_features)
 
-        def run(index: int) -> Floats:
-            start = first + index * span
-            here = slice(start, min(start + span, last))
-            table, skipped = (self._oriented, 0) if self.in_place else (self._readable(here), start)
-            sums = np.zeros((1 - (start - here.stop) // chunk, self._width))
+        def run(here: slice) -> Floats:
+            sums = np.zeros((1 - (here.start - here.stop) // chunk, width))
             sweep(
-                table,
-                self._transposed,
-                shift,
-                squared or None,
+                *self._operands(here, shift, squared),
                 mode,
                 parameters,
-                start - skipped,
-                here.stop - skipped,
                 chunk,
                 self._block,
                 part(labels, here),
                 part(weights, here),
                 part(offsets, here),
-                results[start - first : here.stop - first],
+                results[here.start - first : here.stop - first],
                 sums,
             )
-            return sums[:-1] if mode < MARGINS else NOTHING
+            return sums[:-1, :-PADDING] if mode < MARGINS else _NO_SUMS
 
-        if chunks <= 1:
-            span = chunk
-            sums = run(0)
-            return results if mode >= MARGINS else sums[0, :-PADDING]
+        longest = 0
+        if self.in_place and last - first > chunk:
+            longest = self.longest_task(not all(map(is_kernel_vector, (labels, weights, offsets))))
+        sums = self.sum_chunks(run, rows, chunk, longest)
+        return results if mode >= MARGINS else sums
 
-        threads = self.threads() if rows is None else 1
-        longest = _TASK_ELEMENTS // (self.n_features + ROW_COST) if self.in_place else 0
-        if not all(map(is_kernel_vector, (labels, weights, offsets))):
-            longest = min(longest, _CONVERTED_ROWS)
-        tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
-        span = chunk * max(1, min(-(-chunks // tasks), longest // chunk))
-        partial = parallel_map(run, -((first - last) // span), threads)
-        if mode >= MARGINS:
-            return results
-        with np.errstate(all="ignore"):
-            total: Floats = np.add.reduce(np.concatenate(partial))[:-PADDING]
-        return total
-
-    def map_strata(self, function: Callable[[slice], T]) -> list[T]:
+    def map_strata(self, function: Callable[[slice], T], outputs: int = 1) -> list[T]:
         """`function` on each of a fixed set of runs of rows, which fit in cache."""
-        rows = max(_STRATUM_ROWS, _STRATUM_ELEMENTS // (self.n_features + ROW_COST))
-        count = -(-self.n_rows // rows)
+        cost = 1 + outputs // 3
+        count = -(-self.n_rows // max(_STRATUM_ROWS, _STRATUM_ELEMENTS // (self.row_cost * cost)))
 
         def run(index: int) -> T:
             return function(slice(self.n_rows * index // count, self.n_rows * (index + 1) // count))
 
-        return [run(0)] if count == 1 else parallel_map(run, count, self.threads())
-
-    def gather(
-        self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
-    ) -> None:
-        """Fill the panel with those rows, as sqrt(weight) * (1, x - center) * scale."""
-        table = self._oriented
-        if not self.in_place:
-            table, rows = self._readable(rows), np.arange(len(rows))
-        gather(table, self._transposed, rows, weights, center, scale, panel)
-
-    def require_finite(self) -> None:
-        """Name the first non-finite value. Call it once a sum has shown that there may be one."""
-        for start in range(0, self.n_rows, self._chunk):
-            values = self._readable(slice(start, start + self._chunk))
-            values = values.T if self._transposed else values
-            if not (finite := np.isfinite(values)).all():
-                row, column = np.argwhere(~finite)[0]
-                raise ValueError(
-                    f"X contains {describe(values[row, column])} at row {start + row}, column "
-                    f"{column}. Drop or fill such values first."
-                )
+        return [run(0)] if count == 1 else parallel_map(run, count, self.threads(cost))
 
 
 def describe(value: float) -> str:
     return "NaN" if np.isnan(value) else str(value)
+
+
+def non_finite(value: str, row: int, column: int) -> ValueError:
+    return ValueError(
+        f"X contains {value} at row {row}, column {column}. Drop or fill such values first."
+    )

@@ -8,8 +8,7 @@ import math
 from typing import Any
 
 from .jit import Matrix, MatrixOut, Vector, VectorOut, helper, kernel
-from .simd import opaque
-from .vectors import add_multiple, dot_from
+from .vectors import add_multiple, change_units, dot_from
 
 # Under this share of its column's own curvature, a pivot is weighed against rounding.
 _SUSPICIOUS = 1e-4
@@ -78,19 +77,22 @@ def factor_rows(
 
 @kernel
 def substitute(
-    factor: Matrix, slack: Vector, center: Vector, scale: Vector, forward: bool, vector: VectorOut
+    factor: Matrix,
+    slack: Vector,
+    center: Vector,
+    scale: Vector,
+    width: int,
+    forward: bool,
+    vector: VectorOut,
 ) -> bool:
     """Solve with U.T if `forward`, then with U. Returns whether a lost direction has a real slope.
 
-    H is that of the columns (x - center) * scale, and the result is for the columns x. A slope
+    H is in the units of `change_units`, and the result in the plain ones. A slope
     within its slack is taken for zero, so that collinear columns get no step.
     """
     size, sloped, decrement = len(vector), False, 0.0
     if forward:
-        first, row = vector[0], 0
-        while row < size:
-            vector[row] = (vector[row] - center[row] * first) * scale[row]
-            row = opaque(row + 1)
+        change_units(center, scale, width, True, vector)
         for row in range(size):
             if slack[row] >= 0:
                 leak = _LEAK * math.sqrt(decrement) * factor[row, row]
@@ -102,7 +104,5 @@ def substitute(
             decrement += vector[row] * vector[row]
             add_multiple(factor, row, -vector[row], vector, row + 1, size)
     _back_substitute(factor, vector, size)
-    for row in range(1, size):
-        vector[row] *= scale[row]
-        vector[0] -= center[row] * vector[row]
+    change_units(center, scale, width, False, vector)
     return sloped

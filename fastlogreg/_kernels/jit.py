@@ -48,6 +48,26 @@ Flag = Annotated[bool | None, {True: types.boolean, None: types.none}]
 MaybeVector = Annotated[
     NDArray[np.float64] | None, {np.dtype("float64"): _array(types.float64, 1), None: types.none}
 ]
+MaybeTable = Annotated[NDArray[Any] | None, {**_either_float(2, "A"), None: types.none}]
+# A float64 matrix with any strides.
+MaybeStrided = Annotated[
+    NDArray[np.float64] | None,
+    {np.dtype("float64"): _array(types.float64, 2, "A"), None: types.none},
+]
+
+# CSR rows: values, column indices, row starts, each column's shift (or none) and whether to square.
+_SPARSE = {
+    (np.dtype(value), np.dtype(index)): types.Tuple(
+        (
+            *(_array(getattr(types, name), 1) for name in (value, index, "int64", "float64")),
+            types.boolean,
+        )
+    )
+    for value in ("float32", "float64")
+    for index in ("int32", "int64")
+}
+Sparse = Annotated[tuple[Any, ...], _SPARSE]
+MaybeSparse = Annotated[tuple[Any, ...] | None, {**_SPARSE, None: types.none}]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
@@ -89,7 +109,8 @@ def _signature(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any
     for parameter, arg in zip(inspect.signature(function).parameters.values(), args, strict=True):
         hint = parameter.annotation
         kind = get_args(hint)[1] if get_args(hint) else _SCALARS[hint]
-        kinds.append(kind[getattr(arg, "dtype", arg)] if isinstance(kind, dict) else kind)
+        key = (arg[0].dtype, arg[1].dtype) if isinstance(arg, tuple) else getattr(arg, "dtype", arg)
+        kinds.append(kind[key] if isinstance(kind, dict) else kind)
     return tuple(kinds)
 
 

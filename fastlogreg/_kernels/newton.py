@@ -77,10 +77,11 @@ def newton(
             None,
             None,
             None,
-            mode,
-            parameters,
+            None,
             0,
             n,
+            mode,
+            parameters,
             n,
             _BLOCK,
             labels,
@@ -123,7 +124,7 @@ def newton(
             for row in range(size):
                 if slack[row] >= 0:
                     return 0, passes, 0.0, 0.0
-        _substitute(matrix, slack, center, scale, True, step)
+        _substitute(matrix, slack, center, scale, size, True, step)
         decrement = dot_from(step, None, path[count + 1], 0, size) / value
         factored_at = min(factored_at, decrement)
         count += 1

@@ -99,7 +99,7 @@ def curvature(odds: Tile) -> Tile:
 @formula
 def times(weight: Tile, value: Tile) -> Tile:
     """weight * value, where a zero weight cancels even an infinite value."""
-    return weight.is_zero().select(0.0, weight * value)
+    return weight.equals(0.0).select(0.0, weight * value)
 
 
 def _miss(margin: Tile, label: Tile) -> Tile:
@@ -130,3 +130,14 @@ def add_negative_part(accumulated: Tile, value: Tile) -> Tile:
 def add_outside_unit(accumulated: Tile, label: Tile) -> Tile:
     """Stays zero while every label lies in [0, 1]."""
     return add_negative_part(accumulated, label.times_plus(-label, label))
+
+
+@formula
+def below(margin: Tile, top: Tile) -> Tile:
+    """margin - top, which is zero where they are equal, even at infinity."""
+    return margin.equals(top).select(0.0, margin - top)
+
+
+@formula
+def is_top(below: Tile) -> Tile:
+    return below.equals(0.0).select(1.0, 0.0)

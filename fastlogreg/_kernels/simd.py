@@ -185,18 +185,36 @@ def store(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any, count:
     )
 
 
+def _rows_from(builder: Any, table: _Memory, first: Any, spacing: Any, count: int) -> list[Any]:
+    last, rows = builder.sub(table.shape[0], I64(1)), [first]
+    while len(rows) < count:
+        at = builder.add(rows[-1], I64(1) if spacing is None else spacing)
+        past = builder.icmp_signed(">", at, last)
+        rows.append(builder.select(past, last, at) if spacing is None else at)
+    return rows
+
+
 @_verb(_like_first)
 def load_rows(
     builder: Any, like: Tile, table: _Memory, row: Any, spacing: Any, column: Any, count: Any
 ) -> Tile:
     """Rows that lie `spacing` apart. For None they are adjacent, and stop at the table's last."""
-    last = builder.sub(table.shape[0], I64(1))
-    rows = [row]
-    for _ in like.rows[1:]:
-        at = builder.add(rows[-1], I64(1) if spacing is None else spacing)
-        clamp = builder.icmp_signed(">", at, last)
-        rows.append(builder.select(clamp, last, at) if spacing is None else at)
+    rows = _rows_from(builder, table, row, spacing, len(like.rows))
     return Tile(builder, [table.read(at, column, like.rows[0].type, count) for at in rows])
+
+
+@_verb(_like_first)
+def load_column(builder: Any, like: Tile, table: _Memory, row: Any, column: Any) -> Tile:
+    """One value of adjacent rows, as in `load_rows`, each filling a row. Any strides will do."""
+    across = builder.mul(column, builder.extract_value(table.array.strides, 1))
+    values = []
+    for at in _rows_from(builder, table, row, None, len(like.rows)):
+        table.checked(at, column, I64(1))
+        address = builder.gep(
+            builder.bitcast(table.address(at, I64(0)), cgutils.voidptr_t), [across]
+        )
+        values.append(builder.load(builder.bitcast(address, F64.as_pointer()), align=1))
+    return Tile(builder, [splat(builder, value, like.rows[0].type.count) for value in values])
 
 
 @_verb(_like_first)

@@ -1,4 +1,4 @@
-"""One read of a dense X: margins, the pointwise maths, then the gradient, a block at a time.
+"""One read of X: margins, the pointwise maths, then the gradient, a block at a time.
 
 A row-major chunk is read as four far-apart streams of rows. Each is sequential, which the CPU's
 own prefetcher follows at the speed of memory; four adjacent rows at a time defeat it.
@@ -8,7 +8,17 @@ import math
 from typing import Any
 
 from . import pointwise
-from .jit import Flag, MatrixOut, MaybeVector, Table, Vector, VectorOut, helper, kernel
+from .jit import (
+    Flag,
+    MatrixOut,
+    MaybeSparse,
+    MaybeTable,
+    MaybeVector,
+    Vector,
+    VectorOut,
+    helper,
+    kernel,
+)
 from .products import add_products
 from .simd import (
     STREAMS,
@@ -25,6 +35,7 @@ from .simd import (
     store_dealt,
     zeros,
 )
+from .sparse import add_gradient, add_margins
 from .tile import LANES, multiply_add
 
 # What a sweep computes from each row. The first three sum residual * (1, x); the rest fill `out`.
@@ -66,14 +77,15 @@ def _next_block(done: int, rows: int, block: int, transposed: Any) -> tuple[int,
 
 @kernel
 def sweep(
-    table: Table,
+    table: MaybeTable,
+    sparse: MaybeSparse,
     transposed: Flag,
     shift: MaybeVector,
     squared: Flag,
-    mode: int,
-    parameters: Vector,
     start: int,
     stop: int,
+    mode: int,
+    parameters: Vector,
     chunk: int,
     block: int,
     labels: Vector,
@@ -82,16 +94,16 @@ def sweep(
     out: VectorOut,
     sums: MatrixOut,
 ) -> None:
-    """Sweep rows start to stop of X, which is `table` or its transpose, less `shift`.
+    """Sweep rows start to stop of X, which is `table` or its transpose, less `shift`, or `sparse`.
 
     `parameters` is the intercept, then the coefficients. The vectors over rows begin at `start`;
     weights and offsets may be empty. `sums` comes zeroed, with a row for each chunk and one more
-    to work in.
+    to work in. Sparse rows count as transposed, since they too are taken in order.
     """
-    features = table.shape[1] if transposed is None else table.shape[0]
-    coef = sums[len(sums) - 1]
-    for feature in range(features):
-        coef[feature] = parameters[1 + feature]
+    features, coef = len(parameters) - 1, sums[len(sums) - 1]
+    if table is not None:
+        for feature in range(features):
+            coef[feature] = parameters[1 + feature]
     margins = stack_vector(_OVERRUN_BLOCK)
     odds = stack_vector(MAX_BLOCK)
     residuals = stack_vector(MAX_BLOCK)
@@ -125,17 +137,21 @@ def sweep(
 
             new, old = start + base + first, start + base + waiting_first
             wanted, span = size > 0 and mode != COMBINATION, max(size, waiting)
-            if transposed is None:
-                dot = (wanted, new, 0, coef, margins)
-                combination = (waiting > 0, old, 0, residuals, gradient)
-                height, width = span, features
-            else:
-                dot = (waiting > 0, 0, old, residuals, gradient)
-                combination = (wanted, 0, new, coef, margins)
-                height, width = features, span
-            add_products(
-                table, transposed, shift, squared, height, width, spacing, dot, combination
-            )
+            if table is not None:
+                if transposed is None:
+                    dot = (wanted, new, 0, coef, margins)
+                    combination = (waiting > 0, old, 0, residuals, gradient)
+                    height, width = span, features
+                else:
+                    dot = (waiting > 0, 0, old, residuals, gradient)
+                    combination = (wanted, 0, new, coef, margins)
+                    height, width = features, span
+                add_products(
+                    table, transposed, shift, squared, height, width, spacing, dot, combination
+                )
+            if sparse is not None:
+                add_gradient(sparse, old, waiting, residuals, coef[:features], gradient)
+                add_margins(sparse, new, size if wanted else 0, parameters[1:], margins)
 
             if mode in (LOSS, CURVATURE):
                 # Lanes past the block are then sure of label 0, so they add nothing to any sum.
@@ -149,7 +165,7 @@ def sweep(
             at = 0
             while at < size and mode == LOSS:
                 row, count = base + first + (at >> stride), size - at
-                if transposed is not None:
+                if table is not None and transposed is not None:
                     # Keep memory busy meanwhile, with the first columns of the next block.
                     for feature in range(STREAMS):
                         prefetch(table, feature, start + row + size)

@@ -117,8 +117,8 @@ class Tile:
     def __gt__(self, other: Any) -> Tile:
         return self._compare(">", other)
 
-    def is_zero(self) -> Tile:
-        return self._compare("==", 0.0)
+    def equals(self, other: Any) -> Tile:
+        return self._compare("==", other)
 
     def times_plus(self, factor: Any, addend: Any) -> Tile:
         """self * factor + addend, in one rounding where the machine can."""

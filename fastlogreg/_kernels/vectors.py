@@ -51,6 +51,32 @@ def add_ridge(ridges: Vector, parameters: Vector, gradient: VectorOut) -> float:
     return total / 2
 
 
+@helper
+def change_units(center: Any, scale: Any, width: int, inward: bool, vector: Any) -> None:
+    """Take a gradient `inward` to the columns (x - center) * scale, or a step back from them.
+
+    Each class has `width` parameters, with its intercept first.
+    """
+    for first in range(0, len(vector), width):
+        like, at = zeros(1, _LANES), first + 1
+        moved, slope = like, -vector[first] if inward else 0.0
+        while at < first + width:
+            count = first + width - at
+            middle = load(like, center, None, at, count)
+            values = multiply_add(middle, slope, load(like, vector, None, at, count))
+            values = values * load(like, scale, None, at, count)
+            moved = multiply_add(middle, values, moved)
+            store(values, vector, None, at, count)
+            at = opaque(at + _LANES)
+        if not inward:
+            vector[first] -= lane(lane_sums(moved), 0)
+
+
+@kernel
+def in_units(center: Vector, scale: Vector, width: int, inward: bool, vector: VectorOut) -> None:
+    change_units(center, scale, width, inward, vector)
+
+
 @kernel
 def secant_loop(
     steps: Matrix,

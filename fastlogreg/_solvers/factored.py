@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._data.protocol import Hessian, largest_margin
-from .._kernels.vectors import dot
+from .._kernels.vectors import dot, in_units
 from .._linalg import Cholesky
 from .._types import Floats
 from .objective import Objective, Point
@@ -36,23 +36,30 @@ class Factored:
         """
         data = objective.data
         self._objective, self.hessian = objective, hessian
-        self._center, self._scale = data.columns.center, data.columns.scale
+        self.center, self._scale, self._width = (
+            data.columns.center,
+            data.columns.scale,
+            data.columns.width,
+        )
+        units = self.center, self._scale, self._width
         size, matrix = len(self._scale), hessian.matrix
-        if not data.fit_intercept:
-            matrix[0, 1:] = 0.0
         diagonal = matrix.ravel()[:: len(matrix) + 1][:size]
+        if not data.fit_intercept:
+            masses = diagonal[:: self._width].copy()
+            matrix[: size : self._width] = matrix[:, : size : self._width] = 0.0
+            diagonal[:: self._width] = masses
         if objective.penalised:
             diagonal += np.minimum(objective.ridges * self._scale * self._scale, _STIFFEST)
         diagonal[self._scale == 0] = 1.0
         self._damped = False
         if damp_at is not None:
-            slopes = (damp_at.gradient - self._center * damp_at.gradient[0]) * self._scale
+            in_units(*units, True, slopes := damp_at.gradient.copy())
             least = np.abs(slopes) / _TRUSTED_MOVE
             self._damped = bool((least > diagonal).any())
             np.maximum(diagonal, least, out=diagonal)
         self.literal = literal
         noise = data.columns.noise * (not literal)
-        self.factor = Cholesky(matrix, noise, hessian.precision, data.n_threads)
+        self.factor = Cholesky(matrix, noise, hessian.precision, data.n_threads, units)
         # How far the bound on the gap is expected to exceed the gap.
         self._looseness = data.n_rows / max(1, hessian.n_rows)
         # The relative gap from which a Newton step is short enough for the bound to hold.
@@ -66,7 +73,7 @@ class Factored:
 
     def solve(self, gradient: Floats) -> Floats:
         step = gradient.copy()
-        self.sloped = self.factor.solve(step, self._center, self._scale)
+        self.sloped = self.factor.solve(step)
         return step
 
     @property
@@ -75,11 +82,11 @@ class Factored:
 
     def row_scale(self) -> Floats:
         """Column scales under which a row's squared length approximates its leverage."""
-        diagonal = self.factor.diagonal
+        diagonal = self.factor.diagonal.reshape(-1, self._width).sum(axis=0)
         mass = max(diagonal[0], 1e-200)
-        return self._scale / np.sqrt(np.maximum(diagonal / mass, 1e-12))
+        return self._scale[: self._width] / np.sqrt(np.maximum(diagonal / mass, 1e-12))
 
-    def expected_bound(self, point: Point, decrement: float) -> float:
+    def expected_bound(self, point: Point, decrement: float, allowed: float) -> float:
         return decrement / 2 * self._looseness
 
     def gap_bound(self, point: Point, decrement: float) -> float:
@@ -111,7 +118,7 @@ class Factored:
         basis = np.zeros((len(lost), len(self._scale)))
         for direction, column in zip(basis, lost, strict=True):
             direction[column] = self.factor.upper[column, column]
-            self.factor.solve_upper(direction, self._center, self._scale)
+            self.factor.solve_upper(direction)
         return basis
 
     def null_part(self, parameters: Floats) -> Floats:
@@ -119,8 +126,8 @@ class Factored:
         lost = self.factor.lost
         direction = np.zeros_like(parameters)
         direction[lost] = parameters[lost] / self._scale[lost]
-        if lost[0]:
-            direction[0] += dot(self._center, parameters)
+        shifts = (self.center * parameters).reshape(-1, self._width).sum(axis=1)
+        direction[:: self._width] += shifts * lost[:: self._width]
         direction *= self.factor.upper.diagonal()[: len(lost)]
-        self.factor.solve_upper(direction, self._center, self._scale)
+        self.factor.solve_upper(direction)
         return direction

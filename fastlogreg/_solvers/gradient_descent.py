@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._kernels.vectors import dot
+from .._kernels.vectors import dot, in_units
 from .._types import Floats
 from .line_search import line_search
 from .objective import Monitor, Objective, Point, Result, StopReason
@@ -34,16 +34,18 @@ def descend(
 ) -> Result:
     """Descend in the coordinates of the columns (x - center) * scale."""
 
+    units = center, scale, objective.data.columns.width
+
     def slope_at(point: Point) -> Floats:
-        return (point.gradient - center * point.gradient[0]) * scale
+        in_units(*units, True, slope := point.gradient.copy())
+        return slope
 
     start = point = objective.at(init)
     slope, rate = slope_at(point), learning_rate or 1.0
     steps_above_start = 0
     stop_reason: StopReason | None = monitor(point)
     while stop_reason is None:
-        step = rate * slope * scale
-        step[0] -= dot(center, step)
+        in_units(*units, False, step := rate * slope)
         if learning_rate is not None:
             point, length = objective.at(point.parameters - step), 1.0
             steps_above_start = steps_above_start + 1 if point.value > start.value * 1.0001 else 0

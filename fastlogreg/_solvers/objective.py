@@ -43,10 +43,10 @@ class Objective:
     def __init__(self, data: Data, ridge: float, extra_ridge: Floats | None = None) -> None:
         self.data, self.ridge = data, ridge
         self.penalised = ridge > 0 or extra_ridge is not None
-        self.ridges = np.full(1 + data.n_features, ridge)
+        self.ridges = np.full(len(data.columns.scale), ridge)
         if extra_ridge is not None:
             self.ridges += extra_ridge
-        self.ridges[0] = 0.0
+        self.ridges[:: data.columns.width] = 0.0
 
     def at(self, parameters: Floats) -> Point:
         """The objective and its gradient. The value is inf where either overflows."""
@@ -54,7 +54,7 @@ class Objective:
         if self.penalised:
             value += add_ridge(self.ridges, parameters, gradient)
         if not self.data.fit_intercept:
-            gradient[0] = 0.0
+            gradient[:: self.data.columns.width] = 0.0
         return Point(parameters, math.inf if math.isnan(value) else value, gradient)
 
     def at_null_or_better(self, point: Point) -> Point:

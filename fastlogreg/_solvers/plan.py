@@ -6,18 +6,25 @@ takes the same route.
 
 import math
 
+import numpy as np
+
 from .._data.protocol import Data
+from .._linalg import PRECISION, gram_row_cycles
+from .._types import Floats
 from .diagonal import Diagonal
 from .factored import Factored
+from .matrix_free import MatrixFree
 from .objective import Objective, Point
 
-Preconditioner = Factored | Diagonal
+Preconditioner = Factored | MatrixFree
 
 # A square matrix is cheap up to the first width. Up to the second, it is a last resort even where
 # it outgrows X. Past the third there is none.
 _CHEAP_SQUARE, _BEARABLE_SQUARE, _LARGEST_SQUARE = 256, 2048, 8192
 # The Python around a pass, and around a Hessian.
 _PASS_OVERHEAD, _HESSIAN_OVERHEAD = 60e3, 100e3
+# The solver's own work in a step.
+_CYCLES_PER_PARAMETER = 30
 # Up to this cost, a Hessian at every step beats the general solver's Python.
 _SMALL_HESSIAN = 600e3
 # A Hessian takes as many rows as cost this many passes, within these limits for each column.
@@ -33,8 +40,12 @@ _SINGLE_WIDTH = 96
 _SINGLE_MARGIN = 100
 
 
+def _size(data: Data) -> int:
+    return data.n_outputs * data.n_features
+
+
 def can_factor(data: Data) -> bool:
-    return data.n_features <= max(_BEARABLE_SQUARE, min(data.n_rows, _LARGEST_SQUARE))
+    return _size(data) <= max(_BEARABLE_SQUARE, min(math.sqrt(data.n_entries), _LARGEST_SQUARE))
 
 
 def _is_wide(data: Data) -> bool:
@@ -42,11 +53,7 @@ def _is_wide(data: Data) -> bool:
 
 
 def _pass_cycles(data: Data) -> float:
-    return data.n_rows * (10 + 0.8 * data.n_features) + _PASS_OVERHEAD
-
-
-def _row_cycles(width: int, single: bool) -> float:
-    return width * (width + 16) / (26 if single else 14) + 1.5 * width + 10
+    return data.pass_cycles() + _PASS_OVERHEAD + _CYCLES_PER_PARAMETER * _size(data)
 
 
 def _factor_cycles(width: int) -> float:
@@ -55,29 +62,53 @@ def _factor_cycles(width: int) -> float:
 
 def is_small(data: Data) -> bool:
     width = data.n_features
-    cycles = data.n_rows * _row_cycles(width, False) + _factor_cycles(width)
-    return cycles <= _SMALL_HESSIAN and data.n_rows > width
+    cycles = data.n_rows * gram_row_cycles(width, False) + _factor_cycles(width)
+    return cycles <= _SMALL_HESSIAN and data.n_rows > width and data.n_outputs == 1
 
 
 def row_space_passes(data: Data) -> float:
     """The cost of solving in the row space; inf where that is no smaller, or too large."""
-    if not _is_wide(data) or data.n_rows > _LARGEST_SQUARE:
+    if not _is_wide(data) or data.sparse or data.n_rows > _LARGEST_SQUARE:
         return math.inf
-    cycles = data.n_features * _row_cycles(data.n_rows, False) + _factor_cycles(data.n_rows)
+    cycles = data.n_features * gram_row_cycles(data.n_rows, False) + _factor_cycles(data.n_rows)
     return cycles / _pass_cycles(data)
+
+
+def matrix_free(objective: Objective, parameters: Floats) -> MatrixFree:
+    data, blocks = objective.data, []
+    import os
+
+    for marginal, point in data.marginals(parameters):
+        block = Plan(Objective(marginal, objective.ridge))
+        if data.n_outputs > 1 and block.factors and os.environ.get("FB"):
+            block.n_rows = int(os.environ["FB"])
+            blocks.append(block.factor(marginal, Point(point, 0.0, point), None))
+            continue
+        affordable = math.sqrt(_SKETCH_SQUARE * data.n_entries / data.n_features)
+        held = data.n_entries // (_SKETCH_SHARE * data.n_features)
+        rows = min(int(affordable), held, data.n_features // 2)
+        blocks.append(
+            Diagonal(
+                marginal,
+                point,
+                objective.ridge,
+                rows if rows >= 8 and not os.environ.get("NS") else 0,
+            )
+        )
+    return MatrixFree(objective, blocks)
 
 
 class Plan:
     def __init__(self, objective: Objective) -> None:
         self.objective, data = objective, objective.data
-        self._single = data.n_features >= _SINGLE_WIDTH
-        fewest, most = (count * (1 + data.n_features) for count in _ROWS_PER_COLUMN)
+        self._single = _size(data) >= _SINGLE_WIDTH
+        fewest, most = (count * (1 + _size(data)) for count in _ROWS_PER_COLUMN)
         affordable = _HESSIAN_PASSES * _pass_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         self.factors, self._literal = can_factor(data), False
 
     def _row_cycles(self) -> float:
-        return _row_cycles(self.objective.data.n_features, self._single)
+        return self.objective.data.hessian_row_cycles(self._single)
 
     @property
     def exact(self) -> bool:
@@ -87,7 +118,7 @@ class Plan:
         """The passes that the next factor would cost."""
         data = self.objective.data
         rows, choosing = (data.n_rows, 0.5) if self.exact else (self.n_rows, 1.5)
-        cycles = rows * self._row_cycles() + _factor_cycles(data.n_features)
+        cycles = rows * self._row_cycles() + _factor_cycles(_size(data))
         return choosing + cycles / _pass_cycles(data)
 
     def starts_factored(self) -> bool:
@@ -98,11 +129,8 @@ class Plan:
     def grow(self, times: float) -> None:
         self.n_rows = int(min(self.objective.data.n_rows, self.n_rows * times))
 
-    def diagonal(self, point: Point) -> Diagonal:
-        data = self.objective.data
-        affordable = math.sqrt(_SKETCH_SQUARE * data.n_rows)
-        rows = min(int(affordable), data.n_rows // _SKETCH_SHARE, data.n_features // 2)
-        return Diagonal(self.objective, point.parameters, rows)
+    def diagonal(self, point: Point) -> MatrixFree:
+        return matrix_free(self.objective, point.parameters)
 
     def first(self, point: Point) -> Preconditioner:
         if self.starts_factored():
@@ -120,13 +148,13 @@ class Plan:
         self, source: Data, point: Point, previous: Preconditioner | None, *, damped: bool = False
     ) -> Factored:
         """A factor from the rows of `source`, which is the data or a sample of it."""
-        scale = previous.row_scale() if previous else source.columns.scale
+        scale = previous.row_scale() if previous else source.columns.scale[: source.columns.width]
         hessian = source.hessian(point.parameters, self.n_rows, scale, self._single)
         self._literal |= isinstance(previous, Factored) and previous.needs_literal
         factored = Factored(
             self.objective, hessian, point if damped else None, literal=self._literal
         )
-        if self._single and factored.factor.weakest < _SINGLE_MARGIN:
+        if hessian.precision > PRECISION[np.float64] and factored.factor.weakest < _SINGLE_MARGIN:
             self._single = False
             return self.factor(source, point, previous, damped=damped)
         return factored
@@ -138,7 +166,7 @@ class Plan:
         """
         if not self.factors or age < (cost := self.cost()) / 3 or remaining < cost + 1:
             return False
-        sampling = 0.0 if self.exact else self.objective.data.n_features / self.n_rows
+        sampling = 0.0 if self.exact else _size(self.objective.data) / self.n_rows
         fresh_rate = max(sampling, min(0.02, decrement), 1e-12)
         return remaining - max(1.0, steps_needed(fresh_rate, decrement, wanted)) > cost
 

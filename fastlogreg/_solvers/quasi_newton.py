@@ -8,9 +8,9 @@ import math
 
 from .._kernels.newton import NEARLY_POLISHED, POLISHED
 from .._kernels.vectors import dot
-from .diagonal import Diagonal
 from .factored import Factored
 from .line_search import line_search
+from .matrix_free import MatrixFree
 from .objective import ROUNDING, Monitor, Point, Result
 from .plan import Plan, Preconditioner, steps_needed
 from .separation import separates_completely
@@ -66,7 +66,7 @@ class QuasiNewton:
         ):
             settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
             self.rebuild(2.0 if settled else 1.0)
-        elif isinstance(self.model, Diagonal) and self.age >= _DIAGONAL_LIFE:
+        elif isinstance(self.model, MatrixFree) and self.age >= _DIAGONAL_LIFE:
             self._adopt(self.plan.diagonal(self.point))
 
     def advance(self) -> bool:
@@ -116,7 +116,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         if not objective.penalised and separates_completely(data, point):
             return Result(point, "separation", separating=point.parameters)
         allowed = min(max(tol, ROUNDING), solver.model.provable) * point.value
-        expected = solver.model.expected_bound(point, solver.decrement)
+        expected = solver.model.expected_bound(point, solver.decrement, allowed)
         if (expected <= allowed and solver.decrement <= retry_under) or idle:
             result = verdict(objective, solver.model, point, solver.decrement, tol)
             if result is not None:
@@ -131,7 +131,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
                 if (
                     idle
                     or not allowed
-                    < solver.model.expected_bound(point, solver.decrement)
+                    < solver.model.expected_bound(point, solver.decrement, allowed)
                     < 1e3 * allowed
                 ):
                     solver.rebuild(4.0 if retry_under < math.inf else 1.0)

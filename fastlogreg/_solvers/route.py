@@ -26,7 +26,7 @@ _ROW_SPACE_MAX_ITER = 1000
 def _from_sample(objective: Objective) -> QuasiNewton:
     """Start at the optimum of a sample, with a Hessian from that sample, where there is one."""
     data, plan = objective.data, Plan(objective)
-    size, sample = 1 + data.n_features, None
+    size, sample = len(data.columns.scale), None
     if data.n_rows * (size + 8) >= _SAMPLED_ELEMENTS and plan.starts_factored():
         sample = data.sample(max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * size))
     if sample is None:

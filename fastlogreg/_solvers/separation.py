@@ -9,10 +9,9 @@ import numpy as np
 
 from .._data.protocol import Data, gain_range
 from .._types import Array, Floats
-from .diagonal import Diagonal
 from .factored import Factored
 from .objective import Objective, Point
-from .plan import can_factor
+from .plan import can_factor, matrix_free
 
 # A row with this margin on its own side has a loss under 5e-5.
 _SATURATED = 10.0
@@ -25,8 +24,11 @@ _MAX_FREE_DIRECTIONS = 500
 
 def _unit_hessian(data: Data, rows: Array) -> Factored:
     held = Objective(data.restricted(rows), 0.0)
-    origin = np.zeros(1 + data.n_features)
-    return Factored(held, held.data.hessian(origin, data.n_rows, data.columns.scale, False))
+    origin = np.zeros_like(data.columns.scale)
+    return Factored(
+        held,
+        held.data.hessian(origin, data.n_rows, data.columns.scale[: data.columns.width], False),
+    )
 
 
 def _separates(data: Data, direction: Floats) -> bool:
@@ -67,12 +69,12 @@ def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
     return None
 
 
-def _sparsest(data: Data, direction: Floats) -> Floats:
+def _sparsest(data: Data, direction: Floats, contests: int) -> Floats:
     """The same margins from few columns, so that a rare level is named and its siblings are not."""
     scale = data.columns.scale
-    for null in _unit_hessian(data, np.ones(data.n_rows, bool)).null_basis():
+    for null in _unit_hessian(data, np.ones(contests, bool)).null_basis():
         involved = np.abs(null) > _ROUNDING_LOSS * scale
-        involved[0] = False
+        involved[:: data.columns.width] = False
         if involved.any():
             ratios = np.sort(direction[involved] / null[involved])
             direction = direction - ratios[len(ratios) // 2] * null
@@ -97,7 +99,9 @@ def separating_direction(data: Data, point: Point, *, thorough: bool = False) ->
     if holding.all():
         return None
     if not can_factor(data):
-        held = Diagonal(Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters))
+        held = matrix_free(
+            Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters)
+        )
         guess = held.null_part(point.parameters)
         return guess if _separates(data, guess) else None
     hessian = _unit_hessian(data, holding)
@@ -105,8 +109,8 @@ def separating_direction(data: Data, point: Point, *, thorough: bool = False) ->
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
     if _separates(data, guess := hessian.null_part(point.parameters)):
-        return _sparsest(data, guess)
+        return _sparsest(data, guess, len(holding))
     basis = hessian.null_basis()
-    basis[:, 0] *= data.fit_intercept
+    basis[:, :: data.columns.width] *= data.fit_intercept
     direction = _search(data, basis, ~holding)
-    return None if direction is None else _sparsest(data, direction)
+    return None if direction is None else _sparsest(data, direction, len(holding))

@@ -1,8 +1,10 @@
 """Plain Newton in one compiled call, for problems whose Hessian costs less than Python does."""
 
+from typing import cast
+
 import numpy as np
 
-from .._data.protocol import dual_bound
+from .._data.protocol import TwoClassData, dual_bound
 from .._kernels.newton import newton
 from .._kernels.sweep import GRADIENT, PADDING
 from .._kernels.vectors import dot
@@ -17,7 +19,7 @@ _NO_GRADIENT = np.empty(0)
 
 def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result | None:
     """The optimum to rounding, or None, with `monitor` untold, if the problem needs more care."""
-    data = objective.data
+    data = cast("TwoClassData", objective.data)
     arrays, columns = data.arrays(), data.columns
     size, total = 1 + data.n_features, data.total_weight
     width, stride = padded_widths(size, np.float64)

@@ -1,0 +1,50 @@
+"""Choose the rows that matter most to a Hessian."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._kernels.sweep import MARGINS
+from .._kernels.thinning import thin
+from .._types import Array, Floats
+from .in_memory import InMemoryData
+from .table import padded
+
+# Kept rows cost 32 bytes each at the peak, and this many are as good as all.
+_MAX_ROWS = 2**19
+
+
+def choose_rows(
+    data: InMemoryData,
+    curvatures_of: Callable[[slice | None], Floats],
+    n_rows: int,
+    scale: Floats,
+    on_kept: Callable[[slice, Array, Floats], None] | None = None,
+) -> tuple[Array, Floats]:
+    """The rows to keep, in order, and the weights that make their sum of curvatures unbiased.
+
+    `on_kept` is told each run of rows, the places of its kept ones and their own curvatures.
+    """
+    exact = min(2 * n_rows, _MAX_ROWS) >= data.n_rows
+    if exact and not on_kept:
+        return np.arange(data.n_rows), curvatures_of(None)
+    share, center = min(n_rows, _MAX_ROWS) / data.n_rows, padded(data.stored_center)
+
+    def choose(stratum: slice) -> tuple[Array, Floats]:
+        curvatures = curvatures_of(stratum)
+        rows, weights = np.arange(len(curvatures)), curvatures.copy()
+        if not exact:
+            lengths = data.table.sweep(MARGINS, scale, shift=center, rows=stratum, squared=True)
+            kept = thin(curvatures, lengths, share * len(lengths), rows, weights)
+            rows, weights = rows[:kept], weights[:kept].copy()
+        if on_kept:
+            on_kept(stratum, rows, curvatures[rows])
+        return rows + stratum.start, weights
+
+    rows, weights = zip(*data.table.map_strata(choose, data.n_outputs), strict=True)
+    return np.concatenate(rows), np.concatenate(weights)
+
+
+def kept_in(rows: Array, stratum: slice) -> slice:
+    """Which of the kept rows lie in that run."""
+    return slice(*rows.searchsorted((stratum.start, stratum.stop)))

@@ -1,0 +1,152 @@
+"""What rows held in memory offer a solver, whatever the number of classes."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from .._kernels.sweep import COMBINATION, GRADIENT
+from .._threads import map_slices
+from .._types import Array, Floats, PerRow
+from .columns import describe_columns, describe_sparse_columns, out_of_range
+from .dense_table import DenseTable
+from .protocol import Hessian, Moments, RowSpace
+from .row_space import factor_row_space
+from .rows import Computed, Outcomes
+from .samples import sample_rows
+from .sparse_table import SparseTable
+from .table import NOTHING, Table, padded, part
+
+# Up to this many spreads from zero, centring after the sums loses only a few bits. Further out,
+# the kernel subtracts the centre from each value as it reads it.
+_FAR_FROM_ZERO = 64
+_VECTOR_STEP = 2**16
+
+
+def table_for(X: Any, n_threads: int | None) -> Table:
+    return (DenseTable if isinstance(X, np.ndarray) else SparseTable)(X, n_threads)
+
+
+class InMemoryData:
+    """Solvers see X less `shift`, so their intercepts differ from the caller's by shift @ coef."""
+
+    def __init__(
+        self, X: Any, outcomes: Outcomes, fit_intercept: bool, n_threads: int | None
+    ) -> None:
+        self.fit_intercept, self.n_threads = fit_intercept, n_threads
+        self.n_outputs = outcomes.n_outputs
+        self._hold(table_for(X, n_threads), outcomes)
+        # Shared with samples, like the description of the columns.
+        self._whole, self._rows_read = self.table, [0]
+        if isinstance(self.table, SparseTable):
+            features = describe_sparse_columns(self.table, outcomes.weights, fit_intercept)
+            far = bool(features.center.any())
+        else:
+            features = describe_columns(self.table, outcomes.weights, fit_intercept)
+            far = np.abs(features.center * features.scale).max() > _FAR_FROM_ZERO
+        self.stored_center = features.center[1:]
+        self.shift = np.zeros(1 + self.n_features)
+        self._kernel_shift = None
+        if far:
+            self.shift, features.center = features.center, self.shift
+            self._kernel_shift = padded(self.stored_center)
+        self.features, self.columns = features, features.repeated(self.n_outputs)
+
+    def _hold(self, table: Table, outcomes: Outcomes) -> None:
+        self.table, self.outcomes = table, outcomes
+        self.n_rows, self.n_features = table.n_rows, table.n_features
+        self.n_entries, self.sparse = table.n_entries, table.sparse
+        self.total_weight = sum(outcomes.class_totals)
+        self._known_finite = False
+
+    def _with(self, table: Table, outcomes: Outcomes) -> Self:
+        other = copy.copy(self)
+        other._hold(table, outcomes)
+        return other
+
+    @property
+    def rows_read(self) -> int:
+        return self._rows_read[0]
+
+    def count_passes(self, passes: int) -> None:
+        self._rows_read[0] += passes * self.n_rows
+
+    def _check_first_pass(self, sums: Floats) -> None:
+        if not self._known_finite and not np.isfinite(sums).all():
+            self._whole.require_finite()
+        self._known_finite = True
+
+    def _checked_hessian(self, build: Callable[[bool], Hessian], single: bool) -> Hessian:
+        hessian = build(single)
+        diagonal = hessian.matrix.diagonal()
+        if np.isfinite(np.maximum.reduce(diagonal)):
+            return hessian
+        if single:
+            return self._checked_hessian(build, False)
+        self._whole.require_finite()
+        raise out_of_range(int(np.argmin(np.isfinite(diagonal))) % self.features.width - 1)
+
+    def _mean_offset(self) -> Any:
+        def weighted_sum(rows: slice) -> Any:
+            values, weights = part(self.outcomes.offsets, rows), part(self.outcomes.weights, rows)
+            return (values.T if weights is NOTHING else values.T * weights).sum(axis=-1)
+
+        sums = map_slices(weighted_sum, self.n_rows, _VECTOR_STEP, self.n_threads)
+        return sum(sums) / self.total_weight
+
+    def _weighted(self) -> Array:
+        """Which rows have weight."""
+        if (weights := self.outcomes.weights) is NOTHING:
+            return np.ones(self.n_rows, bool)
+        runs = map_slices(lambda at: weights[at] > 0, self.n_rows, _VECTOR_STEP, self.n_threads)
+        return np.concatenate(runs)
+
+    def _design_rows(self, rows: Array) -> tuple[Floats, Floats]:
+        """Those rows as solvers see them, after a one, and their labels."""
+        values = np.column_stack((np.ones(len(rows)), self.table.dense_rows(rows))) - self.shift
+        return values, np.array([self.outcomes.labels[row : row + 1][0] for row in rows])
+
+    def moments(self, weights: PerRow | None = None) -> Moments:
+        given = self.outcomes.weights if weights is None else weights
+        unused, shift = np.zeros(1 + self.n_features), self._kernel_shift
+        sums = self.table.sweep(COMBINATION, unused, weights=given, shift=shift)[GRADIENT:]
+        mass = max(float(sums[0]), np.finfo(np.float64).tiny)
+        mean = sums / mass if self.fit_intercept else np.zeros_like(unused)
+        mean[0] = 0.0
+        roots = given if given is NOTHING else Computed(lambda rows: np.sqrt(part(given, rows)))
+        if not self.sparse:
+            shift = padded((mean + self.shift)[1:])
+        sums = self.table.sweep(COMBINATION, unused, weights=roots, shift=shift, squared=True)
+        variance = sums[GRADIENT:] / mass
+        if self.sparse:
+            # Columns far from zero are shifted already, so this cancels little.
+            variance = np.maximum(variance - mean * mean, 0.0)
+        variance[self.features.scale == 0], variance[0] = 0.0, 1.0
+        if not (finite := np.isfinite(variance)).all():
+            self._whole.require_finite()
+            raise out_of_range(int(np.argmin(finite)) - 1)
+        return Moments(mass / self.total_weight, mean, variance)
+
+    def sample(self, least_rows: int) -> Self | None:
+        if self.sparse or not (sampled := sample_rows(self.table, self.outcomes, least_rows)):
+            return None
+        return self._with(DenseTable(sampled[0], self.n_threads), sampled[1])
+
+    def row_space(self, ridge: float) -> RowSpace:
+        features, weights = self.features, self.outcomes.weights
+        Z, expand_coef = factor_row_space(
+            self.table, weights, self.stored_center, features.scale[1:], ridge * self.n_rows
+        )
+        self.count_passes(2)
+        reduced: Any = type(self)(Z, self.outcomes, self.fit_intercept, self.n_threads)
+
+        def expand(small: Floats) -> Floats:
+            small = small.reshape(self.n_outputs, -1)
+            parameters = np.zeros((self.n_outputs, features.width))
+            parameters[:, 1:] = [expand_coef(each[1:]) for each in small]
+            parameters[:, 0] = small[:, 0] - (small * reduced.shift).sum(axis=1)
+            parameters[:, 0] -= (parameters * features.center).sum(axis=1)
+            return parameters.ravel()
+
+        return RowSpace(reduced, expand)

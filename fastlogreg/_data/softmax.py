@@ -1,0 +1,216 @@
+"""Three or more classes in memory.
+
+Adding one vector to every class's parameters changes no probability. Solvers stay where the
+classes sum to zero, which is where a penalised optimum lies.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._kernels.softmax import PROBABILITIES
+from .._kernels.sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUCT
+from .._linalg import PRECISION, Cholesky, gram, gram_row_cycles
+from .._types import Array, Floats, PerRow
+from .binary import BinaryData
+from .hessians import choose_rows, kept_in
+from .in_memory import InMemoryData
+from .protocol import Hessian, LocalCurvature, T, TwoClassData, dual_bound
+from .rows import Computed, Outcomes
+from .softmax_table import SoftmaxSweep
+from .table import NOTHING, part
+
+# Smaller probabilities would make float32 products subnormal, which is slow on many CPUs.
+_LEAST_SINGLE = 1e-14
+
+
+def _from_pair_products(matrix: Floats, classes: int, width: int) -> Floats:
+    """Turn the Gram matrix of the rows p ⊗ x into the Hessian, in place.
+
+    A diagonal block is the sum of its row's others, which unlike p - p² never cancels. Curvature is
+    added where all classes move together; no gradient points that way, so no step changes.
+    """
+    size = classes * width
+    blocks = matrix[:size, :size].reshape(classes, width, classes, width)
+    for at in range(classes):
+        own = blocks[at, :, at + 1 :].sum(axis=1) + blocks[:at, :, at].sum(axis=0)
+        blocks[at, :, at] = -own
+    np.negative(matrix, out=matrix)
+    together = matrix.diagonal()[:size].reshape(classes, width).mean(axis=0) / classes
+    columns = np.arange(width)
+    blocks[:, columns, :, columns] += together[:, None, None]
+    return matrix
+
+
+class SoftmaxData(InMemoryData):
+    def pass_cycles(self) -> float:
+        return self.n_rows * (60 + self.n_outputs * (6 + 0.3 * self.table.row_cost))
+
+    def hessian_row_cycles(self, single: bool) -> float:
+        return gram_row_cycles(len(self.columns.scale), single) + 40 * self.n_outputs
+
+    def _sweep(
+        self, mode: int, parameters: Floats, weights: PerRow = NOTHING, *, bare: bool = False
+    ) -> SoftmaxSweep:
+        given, by_class = self.outcomes, parameters.reshape(self.n_outputs, -1)
+        labels, offsets = given.labels if mode == LOSS else NOTHING, given.offsets
+        offsets = NOTHING if bare else offsets
+        return SoftmaxSweep(
+            self.table, mode, by_class, labels, weights, offsets, self._kernel_shift
+        )
+
+    def loss_and_gradient(self, parameters: Floats) -> tuple[float, Floats]:
+        totals, gradient = self._sweep(LOSS, parameters, self.outcomes.weights).sums()
+        self.count_passes(1)
+        self._check_first_pass(gradient)
+        gradient /= self.total_weight
+        return float(totals[LOSS_SUM]) / self.total_weight, gradient.ravel()
+
+    def null_model(self) -> tuple[Floats, float | None]:
+        parameters = np.zeros((self.n_outputs, self.features.width))
+        loss = math.log(self.n_outputs)
+        has_offsets = self.outcomes.offsets is not NOTHING
+        if self.fit_intercept:
+            shares = np.array(self.outcomes.class_totals) / self.total_weight
+            logarithms = np.log(shares)
+            loss = -float((shares * logarithms).sum())
+            intercepts = logarithms - self._mean_offset() if has_offsets else logarithms
+            parameters[:, 0] = intercepts - intercepts.mean()
+        return parameters.ravel(), None if has_offsets else loss
+
+    def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
+        classes, width, given = self.n_outputs, self.features.width, self.outcomes.weights
+        curvatures = self._sweep(CURVATURE, parameters, given)
+        chances, found = self._sweep(PROBABILITIES, parameters), {}
+
+        def keep(run: slice, rows: Array, summed: Floats) -> None:
+            found[run.start] = chances.values(run)[rows], summed
+
+        rows, weights = choose_rows(
+            self, lambda run: np.einsum("ik->i", curvatures.values(run)), n_rows, scale, keep
+        )
+        held, summed = map(np.concatenate, zip(*(found[at] for at in sorted(found)), strict=True))
+        # What stands for each kept row's own weight, over the total.
+        weights = np.divide(weights, summed, out=np.zeros(len(rows)), where=summed > 0)
+        weights /= self.total_weight
+        if given is not NOTHING:
+            weights *= (own := self._row_weights(rows))
+
+        def fill(run: slice, panel: Array) -> None:
+            plain = np.empty((len(panel), width + PADDING))
+            self.table.gather(
+                rows[run], weights[run], self.stored_center, self.features.scale[1:], plain
+            )
+            shares = held[run]
+            if panel.itemsize == 4:
+                shares = np.where(shares < _LEAST_SINGLE, 0.0, shares)
+            by_class = panel[:, : classes * width].reshape(len(panel), classes, width)
+            factors = shares.astype(panel.dtype), plain[:, :width].astype(panel.dtype)
+            np.multiply(factors[0][:, :, None], factors[1][:, None, :], out=by_class)
+
+        def dual_gap(parameters: Floats, step: Floats, total_weight: float) -> float:
+            now, steps = (
+                self._sweep(PROBABILITIES, parameters),
+                self._sweep(MARGINS, step, bare=True),
+            )
+
+            def moves(stratum: slice) -> tuple[float, float]:
+                kept = kept_in(rows, stratum)
+                inside = rows[kept] - stratum.start
+                margins, room = steps.values(stratum)[inside], now.values(stratum)[inside]
+                margins -= np.einsum("ik,ik->i", held[kept], margins)[:, None]
+                moved = margins * held[kept] * weights[kept, None]
+                room *= 1.0 if given is NOTHING else own[kept, None]
+                shares = np.divide(moved, room, out=np.zeros_like(moved), where=moved != 0)
+                return float((shares * moved).sum()), float(np.abs(shares).max(initial=0.0))
+
+            divergences, shares = zip(*self.table.map_strata(moves, classes), strict=True)
+            return dual_bound(sum(divergences) * total_weight, max(shares) * total_weight)
+
+        def build(single: bool) -> Hessian:
+            dtype = np.float32 if single else np.float64
+            products = gram(fill, len(rows), classes * width, dtype, self.n_threads)
+            matrix = _from_pair_products(products, classes, width)
+            return Hessian(matrix, PRECISION[dtype], len(rows), dual_gap)
+
+        return self._checked_hessian(build, single)
+
+    def _row_weights(self, rows: Array) -> Floats:
+        def pick(run: slice) -> Floats:
+            return part(self.outcomes.weights, run)[rows[kept_in(rows, run)] - run.start]
+
+        return np.concatenate(self.table.map_strata(pick))
+
+    def marginals(self, parameters: Floats) -> list[tuple[TwoClassData, Floats]]:
+        curvatures = self._sweep(CURVATURE, parameters, self.outcomes.weights).values()
+        # At zero, a binary row's curvature is a quarter of its weight.
+        curvatures *= 4
+        view: Any = copy.copy(self)
+        view.__class__, view.n_outputs, view.columns = BinaryData, 1, self.features
+        totals, origin = (self.total_weight, 0.0), np.zeros(self.features.width)
+        return [
+            (view._with(self.table, Outcomes(NOTHING, weights, NOTHING, totals)), origin)
+            for weights in curvatures.T
+        ]
+
+    def curvature(self, parameters: Floats) -> LocalCurvature:
+        classes, given = self.n_outputs, self.outcomes.weights
+        held = self._sweep(PROBABILITIES, parameters).values()
+
+        def product(vector: Floats) -> Floats:
+            self.count_passes(1)
+            by_class, shift = vector.reshape(classes, -1), self._kernel_shift
+            sweep = SoftmaxSweep(
+                self.table, PRODUCT, by_class, weights=given, shift=shift, held=held
+            )
+            return sweep.sums()[1].ravel() / self.total_weight
+
+        def fill(run: slice, panel: Array) -> None:
+            roots = 1.0 if given is NOTHING else np.sqrt(part(given, run))[:, None]
+            panel[:, :classes] = held[run] * roots
+
+        def solve_intercepts(slopes: Floats) -> Floats:
+            products = gram(fill, self.n_rows, classes, np.float64, self.n_threads)
+            matrix, zeros = _from_pair_products(products, classes, 1), np.zeros(classes)
+            step = slopes * self.total_weight
+            factor = Cholesky(matrix, zeros, PRECISION[np.float64], self.n_threads)
+            return step * math.inf if factor.solve(step) else step
+
+        return LocalCurvature(product, solve_intercepts)
+
+    def map_gains(
+        self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
+    ) -> list[T]:
+        given, sweep = self.outcomes, self._sweep(MARGINS, parameters, bare=not offsets)
+
+        def run(rows: slice) -> T:
+            margins, labels = sweep.values(rows), given.labels[rows].astype(np.intp)
+            gains = np.take_along_axis(margins, labels[:, None], axis=1) - margins
+            if given.weights is not NOTHING:
+                gains[given.weights[rows] == 0] = 0.0
+            return function(gains.ravel(), rows.start * self.n_outputs)
+
+        return self.table.map_strata(run, self.n_outputs)
+
+    def gain_gradients(self, contests: Array, parameters: Floats) -> Floats:
+        rows, rivals = np.divmod(contests, self.n_outputs)
+        values, labels = self._design_rows(rows)
+        gradients = np.zeros((len(rows), self.n_outputs, self.features.width))
+        gradients[np.arange(len(rows)), labels.astype(np.intp)] = values
+        gradients[np.arange(len(rows)), rivals] -= values
+        return gradients.reshape(len(rows), -1)
+
+    def restricted(self, kept: Array) -> "SoftmaxData":
+        classes, labels = self.n_outputs, self.outcomes.labels
+
+        def offsets(rows: slice) -> Floats:
+            """A rival that is not kept has no chance."""
+            own = labels[rows][:, None] == np.arange(classes)
+            return np.where(kept.reshape(-1, classes)[rows] | own, 0.0, -np.inf)
+
+        weighted = self._weighted()
+        totals = (int(np.count_nonzero(weighted)) / classes,) * classes
+        return self._with(self.table, Outcomes(labels, weighted, Computed(offsets), totals))

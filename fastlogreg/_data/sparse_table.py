@@ -1,0 +1,147 @@
+"""A CSR matrix, read where it lies."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._kernels.sparse import COUNT, GREATEST, LEAST, add_pair_products, scatter, survey
+from .._linalg import padded_widths
+from .._threads import parallel_map, threads_for
+from .._types import Array, Floats, PerRow
+from .table import NOTHING, ROW_COST, Operands, Table, describe, kernel_dtype, non_finite, part
+
+# An entry's scattered reads and writes cost about as much as this many elements of a dense X.
+_ENTRY_COST = 5
+_CHUNK_ENTRIES = 2**15
+# Each chunk sums a whole gradient, so it has at least this many entries for each column.
+_ENTRIES_PER_SUM = 8
+_BLOCK = 64
+_PAIR_CYCLES = 1.5
+_PRIVATE_GRAM_BYTES, _MAX_GROUPS = 2**25, 64
+_PAIRS_PER_CALL = 2**24
+
+
+class SparseTable(Table):
+    """A `shift` is taken from stored entries alone, so it suits only columns stored in each row."""
+
+    sparse = True
+
+    def __init__(self, X: Any, n_threads: int | None) -> None:
+        """X is a SciPy CSR matrix whose `indptr` has been checked."""
+        self.X, self.n_threads = X, n_threads
+        self.n_rows, self.n_features = X.shape
+        self._values, self._indices = X.data, X.indices
+        self._starts = X.indptr.astype(np.int64, order="C", copy=False)
+        self.n_entries, self.dtype = int(self._starts[-1]), kernel_dtype(X.data)
+        self.row_cost = ROW_COST + _ENTRY_COST * self.n_entries // max(1, self.n_rows)
+        self.in_place = all(
+            each.dtype in types and each.flags.c_contiguous
+            for each, types in ((X.data, (self.dtype,)), (X.indices, (np.int32, np.int64)))
+        )
+        self._block, self._chunk = _BLOCK, self.chunk_for(1)
+
+    def chunk_for(self, outputs: int) -> int:
+        entries = max(_CHUNK_ENTRIES, max(_ENTRIES_PER_SUM, outputs) * self.n_features)
+        chunks = max(1, self.n_entries // entries, self.n_rows // entries)
+        # An even number, and so at least two, keeps a pair of cores busy.
+        chunks += chunks % 2 * (self.n_entries > _CHUNK_ENTRIES)
+        return max(1, -(-self.n_rows // chunks))
+
+    def _rows(self, rows: slice, shift: Floats | None, squared: bool = False) -> tuple[Any, ...]:
+        """Those rows, as the kernels of `sparse` take them."""
+        values, indices = self._values, self._indices
+        starts = self._starts[rows.start : rows.stop + 1]
+        if not self.in_place:
+            entries = slice(starts[0], starts[-1])
+            values = np.ascontiguousarray(values[entries], self.dtype)
+            index_type = np.int32 if indices.dtype == np.int32 else np.int64
+            indices, starts = np.ascontiguousarray(indices[entries], index_type), starts - starts[0]
+        return values, indices, starts, NOTHING if shift is None else shift, squared
+
+    def _picked(self, rows: Array, shift: Floats) -> tuple[tuple[Any, ...], Array]:
+        table = self if self.in_place else SparseTable(self.X[rows], 1)
+        readable = table._rows(slice(0, table.n_rows), shift if shift.any() else None)
+        return readable, rows if self.in_place else np.arange(len(rows))
+
+    def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
+        return None, self._rows(rows, shift, squared), True, None, None, 0, rows.stop - rows.start
+
+    def softmax_operands(self, rows: slice, shift: Floats | None) -> tuple[Any, Any]:
+        return None, self._rows(rows, shift)
+
+    def softmax_converts(self, shift: Floats | None) -> bool:
+        return not self.in_place
+
+    def dense_rows(self, rows: Array | slice) -> Floats:
+        return self.X[rows].astype(np.float64).toarray()
+
+    def gather(
+        self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
+    ) -> None:
+        panel[: len(rows)] = 0.0
+        scatter(*self._picked(rows, center), weights, scale, panel)
+
+    @functools.cached_property
+    def pair_cycles(self) -> float:
+        """The cost of a row in `pair_products`."""
+        lengths = np.diff(self._starts)
+        return 20 + _PAIR_CYCLES * float(np.mean(lengths * (lengths + 8.0)))
+
+    def pair_products(self, rows: Array, weights: Floats, center: Floats, scale: Floats) -> Floats:
+        """What `gram` would make of `gather`'s rows, from the stored entries alone."""
+        width, cycles = padded_widths(1 + self.n_features, np.float64)[0], self.pair_cycles
+        affordable = min(_PRIVATE_GRAM_BYTES // (8 * width**2), len(rows) * cycles / width**2 / 16)
+        groups = max(1, min(_MAX_GROUPS, int(affordable), int(len(rows) * cycles / 2**19)))
+        step = max(1, int(_PAIRS_PER_CALL / cycles))
+
+        def sum_group(group: int) -> Floats:
+            half, last = np.zeros((width, width)), len(rows) * (group + 1) // groups
+            for first in range(len(rows) * group // groups, last, step):
+                run = slice(first, min(first + step, last))
+                add_pair_products(*self._picked(rows[run], center), weights[run], scale, half)
+            return half
+
+        threads = threads_for(len(rows) * cycles, self.n_threads)
+        half, *others = parallel_map(sum_group, groups, threads)
+        for other in others:
+            half += other
+        return half + half.T
+
+    def survey(self, weights: PerRow) -> tuple[Array, Floats, Floats]:
+        """Which columns have just one entry in each weighted row, and each one's range."""
+        chunk = 2 * self._chunk if self.n_rows >= 4 * self._chunk else self._chunk
+        chunk = max(chunk, self.n_rows // _MAX_GROUPS)
+
+        def run(index: int) -> tuple[Floats, int]:
+            rows = slice(index * chunk, min(self.n_rows, (index + 1) * chunk))
+            found, given = np.zeros((self.n_features, 4)), part(weights, rows)
+            if (row := survey(self._rows(rows, None), given, found)) >= 0:
+                self._refuse(rows.start + row)
+            return found, rows.stop - rows.start if given is NOTHING else int(
+                np.count_nonzero(given)
+            )
+
+        parts = parallel_map(run, -(-self.n_rows // chunk), self.threads())
+        full = np.ones(self.n_features, bool)
+        least, greatest = np.full(self.n_features, np.inf), np.full(self.n_features, -np.inf)
+        for found, weighted in parts:
+            if weighted:
+                full &= found[:, COUNT] == weighted
+                np.minimum(least, found[:, LEAST], out=least)
+                np.maximum(greatest, found[:, GREATEST], out=greatest)
+        return full, least, greatest
+
+    def _refuse(self, row: int) -> None:
+        entries = slice(self._starts[row], self._starts[row + 1])
+        for column, value in zip(self._indices[entries], self._values[entries], strict=True):
+            if not 0 <= column < self.n_features:
+                raise ValueError(
+                    f"X is a damaged sparse matrix: row {row} has the column index {column}, which "
+                    f"is out of range for {self.n_features} columns."
+                )
+            if not np.isfinite(value):
+                raise non_finite(describe(value), row, column)
+
+    def require_finite(self) -> None:
+        self.survey(NOTHING)

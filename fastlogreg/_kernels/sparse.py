@@ -1,0 +1,136 @@
+"""Products with the rows of a CSR matrix.
+
+Entries may be unsorted or repeated. An index out of range is never followed: it gives NaN.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .jit import Indices, MatrixOut, Sparse, TableOut, Vector, helper, kernel
+from .simd import add_to, load, opaque, zeros
+from .tile import LANES
+
+# What `survey` finds of each column.
+COUNT, LEAST, GREATEST, LAST_ROW = range(4)
+
+
+@helper
+def _span(rows: Any, row: int) -> tuple[Any, Any]:
+    # Unsigned, here and in `_entry`, so that Numba adds no test for negative indices.
+    return np.uint64(rows[2][row]), np.uint64(rows[2][row + 1])
+
+
+@helper
+def _entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
+    """An entry's column, and its value less that column's shift."""
+    column, value = np.uint64(np.int64(rows[1][at])), np.float64(rows[0][at])
+    if column >= np.uint64(features):
+        return np.uint64(0), math.nan
+    return column, value - rows[3][column] if len(rows[3]) else value
+
+
+@helper
+def add_margins(rows: Any, first: int, count: int, coef: Any, out: Any) -> None:
+    squared, features = rows[4], len(coef)
+    for row in range(count):
+        start, stop = _span(rows, first + row)
+        # Two sums, as one would wait on each multiply-add.
+        total = other = 0.0
+        for at in range(start, stop):
+            column, value = _entry(rows, at, features)
+            factor = coef[column]
+            total, other = other + (value * value * factor if squared else value) * factor, total
+        out[row] += total + other
+
+
+@helper
+def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, out: Any) -> None:
+    """`work` is zero before and after. Squares need it to add up repeated entries first."""
+    squared, features = rows[4], len(work)
+    for row in range(count):
+        start, stop = _span(rows, first + row)
+        residual, sums = residuals[row], work if squared else out
+        for at in range(start, stop):
+            column, value = _entry(rows, at, features)
+            sums[column] += value * residual
+        if squared:
+            for at in range(start, stop):
+                column, _ = _entry(rows, at, features)
+                out[column] += work[column] * work[column]
+                work[column] = 0.0
+
+
+@helper
+def add_class_products(
+    rows: Any, first: int, count: int, features: int, gather: bool, source: Any, out: Any
+) -> None:
+    """Add X @ source to `out` if `gather`, else X.T @ source. Both have a column for each class."""
+    like = zeros(1, LANES)
+    for row in range(count):
+        start, stop = _span(rows, first + row)
+        for at in range(start, stop):
+            unsigned, value = _entry(rows, at, features)
+            read, written = (np.int64(unsigned), row) if gather else (row, np.int64(unsigned))
+            lane = 0
+            while lane < out.shape[1]:
+                add_to(load(like, source, read, lane, None) * value, out, written, lane)
+                lane = opaque(lane + LANES)
+
+
+@kernel
+def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
+    """Fill a zeroed row of `found` for each column, from the rows that have weight.
+
+    A repeated entry makes its column's count NaN. Returns the first row with an entry that is not
+    finite or not in range, or -1.
+    """
+    for row in range(len(rows[2]) - 1):
+        start, stop = _span(rows, row)
+        for at in range(start, stop):
+            column, value = _entry(rows, at, len(found))
+            if not math.isfinite(value):
+                return row
+            if len(weights) == 0 or weights[row] > 0:
+                new = found[column, COUNT] == 0
+                found[column, COUNT] += math.nan if found[column, LAST_ROW] == row + 1 else 1.0
+                found[column, LEAST] = value if new else min(found[column, LEAST], value)
+                found[column, GREATEST] = value if new else max(found[column, GREATEST], value)
+                found[column, LAST_ROW] = row + 1
+    return -1
+
+
+@kernel
+def scatter(rows: Sparse, picked: Indices, weights: Vector, scale: Vector, panel: TableOut) -> None:
+    """Add sqrt(weight) * (1, x * scale) of each picked row to a row of the panel."""
+    for row in range(len(picked)):
+        start, stop = _span(rows, picked[row])
+        root, values = math.sqrt(weights[row]), panel[row][1:]
+        panel[row, 0] = root
+        for at in range(start, stop):
+            column, value = _entry(rows, at, len(scale))
+            values[column] += root * value * scale[column]
+
+
+@kernel
+def add_pair_products(
+    rows: Sparse, picked: Indices, weights: Vector, scale: Vector, out: MatrixOut
+) -> None:
+    """Add a half of the sum of weight * outer(x * scale): the whole is `out` plus its transpose.
+
+    Row and column 0 stand for a column of ones.
+    """
+    ones = out[0][1:]
+    for row in range(len(picked)):
+        start, stop = _span(rows, picked[row])
+        out[0, 0] += weights[row] / 2
+        for at in range(start, stop):
+            column, value = _entry(rows, at, len(scale))
+            value *= scale[column]
+            weighted, sums = weights[row] * value, out[np.int64(column) + 1][1:]
+            ones[column] += weighted
+            sums[column] += weighted * value / 2
+            for earlier in range(start, at):
+                column, value = _entry(rows, earlier, len(scale))
+                sums[column] += weighted * (value * scale[column])

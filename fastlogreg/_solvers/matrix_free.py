@@ -1,0 +1,127 @@
+"""Precondition and bound the gap where the whole Hessian is too large to factor."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._data.protocol import LocalCurvature, largest_margin
+from .._kernels.vectors import dot
+from .._types import Floats
+from .diagonal import Diagonal
+from .factored import Factored
+from .objective import Objective, Point
+from .secants import Secants
+
+# The secants do the work that a factor would, so there are as many as are cheap beside a pass.
+_SECANTS = (4, 100)
+_CYCLES_PER_SECANT_ELEMENT = 40
+# Past this ratio to the gap, the penalty's bound is out of reach, and Newton's estimate serves.
+_MAX_LOOSENESS = 1e8
+_ESTIMATE_MARGIN = 4.0
+# Conjugate gradients end when the squared residual has fallen this far.
+_NEWTON_FORCING, _NULL_FORCING = 1e-8, 1e-22
+_MAX_PRODUCTS = 1000
+# A squared residual this small beside the objective is the gradient's own rounding.
+_NOISE = 1e-21
+# Newton's quadratic model holds while no margin moves more than this.
+_MAX_MOVE = 0.25
+
+
+class MatrixFree:
+    """One preconditioner for each class's own block of the Hessian; two classes have one block."""
+
+    sloped = False
+    full_rank = False  # unknown
+    provable = 1.0
+
+    def __init__(self, objective: Objective, blocks: Sequence[Diagonal | Factored]) -> None:
+        self._objective, self._blocks = objective, blocks
+        self._width = objective.data.columns.width
+        # The ratio of the penalty's bound to the decrement, when last worked out.
+        self._looseness = 0.5
+
+    def secants(self) -> Secants:
+        data, (fewest, most) = self._objective.data, _SECANTS
+        size = len(data.columns.scale)
+        affordable = int(data.pass_cycles() / (_CYCLES_PER_SECANT_ELEMENT * size))
+        return Secants(size, min(most, max(fewest, affordable)), rescale=True)
+
+    def solve(self, gradient: Floats) -> Floats:
+        if len(self._blocks) == 1:
+            return self._blocks[0].solve(gradient)
+        slopes = gradient.reshape(-1, self._width)
+        step = np.stack(
+            [each.solve(slope) for each, slope in zip(self._blocks, slopes, strict=True)]
+        )
+        step -= step.mean(axis=0)
+        return step.ravel()
+
+    def row_scale(self) -> Floats:
+        return np.mean([block.row_scale() for block in self._blocks], axis=0)
+
+    def _penalty_bound(self, slopes: Floats) -> float:
+        """Strong convexity's bound, for a gradient that has no part in the intercepts."""
+        if not self._objective.ridge > 0:
+            return math.inf
+        slopes[self._objective.data.columns.scale == 0] = slopes[:: self._width] = 0.0
+        return dot(slopes, slopes) / (2 * self._objective.ridge)
+
+    def expected_bound(self, point: Point, decrement: float, allowed: float) -> float:
+        if 0 < decrement * self._looseness < 10 * allowed:
+            slopes = point.gradient.reshape(-1, self._width)
+            centers = np.stack([block.center for block in self._blocks])
+            looseness = self._penalty_bound((slopes - centers * slopes[:, :1]).ravel()) / decrement
+            self._looseness = looseness if looseness < _MAX_LOOSENESS else 100 * _ESTIMATE_MARGIN
+        return decrement * self._looseness
+
+    def gap_bound(self, point: Point, decrement: float) -> float:
+        """A bound on the gap, or inf: proven from the penalty, or else from a Newton step."""
+        data, gradient = self._objective.data, point.gradient
+        curvature = data.curvature(point.parameters)
+        if self._objective.ridge > 0:
+            # The dual point is a Newton step in the intercepts alone; the penalty takes the rest.
+            step = np.zeros_like(gradient)
+            if data.fit_intercept:
+                step[:: self._width] = curvature.solve_intercepts(gradient[:: self._width])
+            if np.abs(step[:: self._width]).max() <= _MAX_MOVE:
+                rest = gradient - curvature.product(step) if step.any() else gradient.copy()
+                if (bound := self._penalty_bound(rest)) <= _MAX_LOOSENESS * decrement:
+                    return bound + dot(gradient, step)
+        noise = _NOISE * point.value
+        step, solved = self._conjugate_gradients(curvature, gradient, _NEWTON_FORCING, noise)
+        if not (solved and largest_margin(data, step) <= _MAX_MOVE):
+            return math.inf
+        return _ESTIMATE_MARGIN * dot(gradient, step) / 2
+
+    def null_part(self, parameters: Floats) -> Floats:
+        """`parameters`, less a vector with the same margins and no part that lacks curvature."""
+        curvature = self._objective.data.curvature(np.zeros_like(parameters))
+        image = self._free(curvature.product(parameters))
+        return parameters - self._conjugate_gradients(curvature, image, _NULL_FORCING)[0]
+
+    def _free(self, slopes: Floats) -> Floats:
+        slopes[:: self._width] *= self._objective.data.fit_intercept
+        return slopes
+
+    def _conjugate_gradients(
+        self, curvature: LocalCurvature, target: Floats, forcing: float, noise: float = 0.0
+    ) -> tuple[Floats, bool]:
+        solution, residual = np.zeros_like(target), target.copy()
+        direction = self.solve(residual)
+        size = dot(residual, direction)
+        enough, data = max(forcing * size, noise), self._objective.data
+        for _ in range(
+            min(_MAX_PRODUCTS, 2 * data.n_outputs * min(data.n_rows, data.n_features) + 10)
+        ):
+            if not size > enough:
+                return solution, True
+            image = self._free(curvature.product(direction)) + self._objective.ridges * direction
+            if not (bend := dot(direction, image)) > 0:
+                break
+            solution += size / bend * direction
+            residual -= size / bend * image
+            preconditioned = self.solve(residual)
+            size, before = dot(residual, preconditioned), size
+            direction = preconditioned + size / before * direction
+        return solution, False
