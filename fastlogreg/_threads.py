@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # Waking a worker takes about as long as sweeping this many elements, so less runs inline.
-_WORK_PER_THREAD = 200_000
+_WORK_PER_THREAD = 100_000
 _MAX_WORKERS = os.cpu_count() or 1
 
 

@@ -51,6 +51,9 @@ class DenseTable(Table):
             self._block = min(MAX_BLOCK, max(512, _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -512))
             least = self._block * (2 if self.in_place and n_rows > 64 * self._block else 1)
         rows = max(least, _CHUNK_ELEMENTS // self.row_cost)
+        if n_rows > rows:
+            # An even number of equal chunks keeps a pair of cores level.
+            rows = max(least, -(-n_rows // (2 * -(-n_rows // (2 * rows)))))
         self._chunk = -(-rows // self._block) * self._block
 
     def chunk_for(self, outputs: int) -> int:

@@ -17,7 +17,7 @@ _CHUNK_ENTRIES = 2**15
 # Each chunk sums a whole gradient, so it has at least this many entries for each column.
 _ENTRIES_PER_SUM = 8
 _BLOCK = 64
-_PAIR_CYCLES = 1.5
+_PAIR_CYCLES = 0.75
 _PRIVATE_GRAM_BYTES, _MAX_GROUPS = 2**25, 64
 _PAIRS_PER_CALL = 2**24
 

@@ -12,6 +12,7 @@ from .simd import (
     STREAMS,
     add_to,
     lane,
+    lane_count,
     lane_sums,
     load,
     load_column,
@@ -31,37 +32,43 @@ BLOCK = 64
 # Rows of a chunk's sums beside one for each feature: the totals, the intercepts, and room to spare.
 EXTRA_ROWS = 2 + STREAMS
 
-_TWO, _THREE, _FOUR = 2 * LANES, 3 * LANES, 4 * LANES
+_TWO, _FOUR = 2 * LANES, 4 * LANES
 
 
 @helper
-def _add_strip(zero: Any, left: Any, right: Any, column: int, out: Any) -> None:
-    row = 0
+def _add_strip(zero: Any, more: Any, left: Any, right: Any, column: int, out: Any) -> None:
+    """A strip as wide as `zero` and `more`, or None, together: LLVM wants powers of two."""
+    row, beside = 0, column + lane_count(zero)
     while row < left.shape[0]:
-        sums, at = zero, 0
+        sums, others, at = zero, more, 0
         while at < left.shape[1]:
             values = load(zero, right, at, column, None)
             sums = multiply_add(load_column(zero, left, row, at), values, sums)
+            if more is not None:
+                values = load(more, right, at, beside, None)
+                others = multiply_add(load_column(more, left, row, at), values, others)
             at += 1
         add_to(sums, out, row, column)
+        if more is not None:
+            add_to(others, out, row, beside)
         row += STREAMS
 
 
 @helper
 def _add_product(left: Any, right: Any, out: Any) -> None:
     """out += left @ right, in strips as wide as the registers allow. Spare rows get rubbish."""
-    column = 0
+    column, one, two = 0, zeros(STREAMS, LANES), zeros(STREAMS, _TWO)
     while column < out.shape[1]:
         rest = out.shape[1] - column
         if rest == LANES:
-            _add_strip(zeros(STREAMS, LANES), left, right, column, out)
+            _add_strip(one, None, left, right, column, out)
             column += LANES
         elif rest in (_TWO, _FOUR):
-            _add_strip(zeros(STREAMS, _TWO), left, right, column, out)
+            _add_strip(two, None, left, right, column, out)
             column += _TWO
         else:
-            _add_strip(zeros(STREAMS, _THREE), left, right, column, out)
-            column += _THREE
+            _add_strip(two, one, left, right, column, out)
+            column += _TWO + LANES
 
 
 @helper
@@ -128,7 +135,7 @@ def softmax_sweep(
     features, width = len(parameters) - 1, parameters.shape[1]
     height = features + EXTRA_ROWS if mode < MARGINS else 1
     like, wide = zeros(1, LANES), zeros(1, _FOUR)
-    first = 0
+    flat_margins, flat_odds, first = margins.reshape(-1), odds.reshape(-1), 0
     while first < rows:
         index = first // chunk
         count = min(BLOCK, rows - first, (index + 1) * chunk - first)
@@ -152,7 +159,7 @@ def softmax_sweep(
             for row in range(count):
                 flag += _subtract_top(margins, row, classes)
             # The rows of a block are contiguous, so exp runs across their ends.
-            flat_margins, flat_odds, at = margins.reshape(-1), odds.reshape(-1), 0
+            at = 0
             while at < count * width:
                 many = pointwise.minor_odds(load(wide, flat_margins, None, at, None))
                 store(many, flat_odds, None, at, None)
@@ -160,8 +167,11 @@ def softmax_sweep(
 
         for row in range(count):
             if table is not None:
-                # Keep memory busy meanwhile, with the start of the next block.
-                prefetch(table, first + BLOCK + row, 0)
+                # Keep memory busy meanwhile, with the next block.
+                at = 0
+                while at < features and table.strides[1] == 8:
+                    prefetch(table, first + BLOCK + row, at)
+                    at = opaque(at + 8)
             weight = weights[first + row] if len(weights) > 0 else 1.0
             weight_sum += weight
             if mode == PRODUCT:

@@ -1,6 +1,7 @@
 """Products with the rows of a CSR matrix.
 
-Entries may be unsorted or repeated. An index out of range is never followed: it gives NaN.
+Entries may be unsorted or repeated. An index out of range is never followed: it makes its row's
+margin NaN.
 """
 
 import math
@@ -9,57 +10,82 @@ from typing import Any
 import numpy as np
 
 from .jit import Indices, MatrixOut, Sparse, TableOut, Vector, helper, kernel
-from .simd import add_to, load, opaque, zeros
+from .simd import add_to, load, opaque, prefetch, zeros
 from .tile import LANES
 
 # What `survey` finds of each column.
 COUNT, LEAST, GREATEST, LAST_ROW = range(4)
+_AHEAD = 24
+# A vector over more columns than this outgrows the near caches.
+_CACHED_COLUMNS = 2**15
 
 
 @helper
 def _span(rows: Any, row: int) -> tuple[Any, Any]:
-    # Unsigned, here and in `_entry`, so that Numba adds no test for negative indices.
-    return np.uint64(rows[2][row]), np.uint64(rows[2][row + 1])
+    # Unsigned, here and below, so that Numba adds no test for negative indices.
+    return np.uint64(rows[2][np.uint64(row)]), np.uint64(rows[2][np.uint64(row + 1)])
+
+
+@helper
+def _next(at: Any) -> Any:
+    """Rows are short and uneven, so each branch of an unrolled loop would be mispredicted."""
+    return np.uint64(opaque(np.int64(at) + 1))
+
+
+@helper
+def _index(rows: Any, at: Any) -> Any:
+    return np.uint64(np.int64(rows[1][at]))
 
 
 @helper
 def _entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
-    """An entry's column, and its value less that column's shift."""
-    column, value = np.uint64(np.int64(rows[1][at])), np.float64(rows[0][at])
-    if column >= np.uint64(features):
-        return np.uint64(0), math.nan
+    """An entry's column, held in range, and its value less that column's shift."""
+    column, value = min(_index(rows, at), np.uint64(features - 1)), np.float64(rows[0][at])
     return column, value - rows[3][column] if len(rows[3]) else value
+
+
+@helper
+def _ahead(rows: Any, at: Any) -> int:
+    """The column of a later entry, whose cache lines are worth asking for now."""
+    return np.int64(rows[1][min(at + np.uint64(_AHEAD), np.uint64(len(rows[1]) - 1))])
 
 
 @helper
 def add_margins(rows: Any, first: int, count: int, coef: Any, out: Any) -> None:
     squared, features = rows[4], len(coef)
     for row in range(count):
-        start, stop = _span(rows, first + row)
+        at, stop = _span(rows, first + row)
         # Two sums, as one would wait on each multiply-add.
-        total = other = 0.0
-        for at in range(start, stop):
+        total, other, highest = 0.0, 0.0, np.uint64(0)
+        while at < stop:
             column, value = _entry(rows, at, features)
-            factor = coef[column]
+            if features > _CACHED_COLUMNS:
+                prefetch(coef, None, _ahead(rows, at))
+            highest, factor = max(highest, _index(rows, at)), coef[column]
             total, other = other + (value * value * factor if squared else value) * factor, total
-        out[row] += total + other
+            at = _next(at)
+        out[row] += total + other if highest < np.uint64(max(1, features)) else math.nan
 
 
 @helper
 def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, out: Any) -> None:
     """`work` is zero before and after. Squares need it to add up repeated entries first."""
     squared, features = rows[4], len(work)
+    sums = work if squared else out
     for row in range(count):
         start, stop = _span(rows, first + row)
-        residual, sums = residuals[row], work if squared else out
-        for at in range(start, stop):
+        at, residual = start, residuals[row]
+        while at < stop:
             column, value = _entry(rows, at, features)
+            if features > _CACHED_COLUMNS:
+                prefetch(sums, None, _ahead(rows, at))
             sums[column] += value * residual
-        if squared:
-            for at in range(start, stop):
-                column, _ = _entry(rows, at, features)
-                out[column] += work[column] * work[column]
-                work[column] = 0.0
+            at = _next(at)
+        while squared and start < stop:
+            column, _ = _entry(rows, start, features)
+            out[column] += work[column] * work[column]
+            work[column] = 0.0
+            start = _next(start)
 
 
 @helper
@@ -67,16 +93,19 @@ def add_class_products(
     rows: Any, first: int, count: int, features: int, gather: bool, source: Any, out: Any
 ) -> None:
     """Add X @ source to `out` if `gather`, else X.T @ source. Both have a column for each class."""
-    like = zeros(1, LANES)
+    like, scattered = zeros(1, LANES), source if gather else out
     for row in range(count):
-        start, stop = _span(rows, first + row)
-        for at in range(start, stop):
+        at, stop = _span(rows, first + row)
+        while at < stop:
             unsigned, value = _entry(rows, at, features)
+            value = value if unsigned == _index(rows, at) else math.nan
             read, written = (np.int64(unsigned), row) if gather else (row, np.int64(unsigned))
-            lane = 0
+            ahead, lane = _ahead(rows, at), 0
             while lane < out.shape[1]:
+                prefetch(scattered, ahead, lane)
                 add_to(load(like, source, read, lane, None) * value, out, written, lane)
                 lane = opaque(lane + LANES)
+            at = _next(at)
 
 
 @kernel
@@ -90,7 +119,7 @@ def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
         start, stop = _span(rows, row)
         for at in range(start, stop):
             column, value = _entry(rows, at, len(found))
-            if not math.isfinite(value):
+            if not math.isfinite(value) or column != _index(rows, at):
                 return row
             if len(weights) == 0 or weights[row] > 0:
                 new = found[column, COUNT] == 0

@@ -36,12 +36,12 @@ class Factored:
         """
         data = objective.data
         self._objective, self.hessian = objective, hessian
-        self.center, self._scale, self._width = (
+        self._center, self._scale, self._width = (
             data.columns.center,
             data.columns.scale,
             data.columns.width,
         )
-        units = self.center, self._scale, self._width
+        units = self._center, self._scale, self._width
         size, matrix = len(self._scale), hessian.matrix
         diagonal = matrix.ravel()[:: len(matrix) + 1][:size]
         if not data.fit_intercept:
@@ -126,7 +126,7 @@ class Factored:
         lost = self.factor.lost
         direction = np.zeros_like(parameters)
         direction[lost] = parameters[lost] / self._scale[lost]
-        shifts = (self.center * parameters).reshape(-1, self._width).sum(axis=1)
+        shifts = (self._center * parameters).reshape(-1, self._width).sum(axis=1)
         direction[:: self._width] += shifts * lost[:: self._width]
         direction *= self.factor.upper.diagonal()[: len(lost)]
         self.factor.solve_upper(direction)

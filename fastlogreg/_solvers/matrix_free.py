@@ -9,7 +9,6 @@ from .._data.protocol import LocalCurvature, largest_margin
 from .._kernels.vectors import dot
 from .._types import Floats
 from .diagonal import Diagonal
-from .factored import Factored
 from .objective import Objective, Point
 from .secants import Secants
 
@@ -29,13 +28,13 @@ _MAX_MOVE = 0.25
 
 
 class MatrixFree:
-    """One preconditioner for each class's own block of the Hessian; two classes have one block."""
+    """A diagonal for each class's own block of the Hessian; two classes have one block."""
 
     sloped = False
     full_rank = False  # unknown
     provable = 1.0
 
-    def __init__(self, objective: Objective, blocks: Sequence[Diagonal | Factored]) -> None:
+    def __init__(self, objective: Objective, blocks: Sequence[Diagonal]) -> None:
         self._objective, self._blocks = objective, blocks
         self._width = objective.data.columns.width
         # The ratio of the penalty's bound to the decrement, when last worked out.

@@ -33,7 +33,7 @@ _ROWS_PER_COLUMN = (10, 2000)
 # A preconditioner that costs more passes than this is built only once the diagonal proves slow.
 DEAR = 60
 # A sketch of m rows costs m² / 10n passes to build and 2m / n to apply, and holds m / n of X.
-_SKETCH_SQUARE, _SKETCH_SHARE = 40, 12
+_SKETCH_SQUARE, _SKETCH_SHARE, _LEAST_SKETCH = 40, 12, 8
 # From this width, float32 products save more than the risk of having to repeat them.
 _SINGLE_WIDTH = 96
 # float32 serves while every pivot is this many times its rounding error.
@@ -75,26 +75,14 @@ def row_space_passes(data: Data) -> float:
 
 
 def matrix_free(objective: Objective, parameters: Floats) -> MatrixFree:
-    data, blocks = objective.data, []
-    import os
-
-    for marginal, point in data.marginals(parameters):
-        block = Plan(Objective(marginal, objective.ridge))
-        if data.n_outputs > 1 and block.factors and os.environ.get("FB"):
-            block.n_rows = int(os.environ["FB"])
-            blocks.append(block.factor(marginal, Point(point, 0.0, point), None))
-            continue
-        affordable = math.sqrt(_SKETCH_SQUARE * data.n_entries / data.n_features)
-        held = data.n_entries // (_SKETCH_SHARE * data.n_features)
-        rows = min(int(affordable), held, data.n_features // 2)
-        blocks.append(
-            Diagonal(
-                marginal,
-                point,
-                objective.ridge,
-                rows if rows >= 8 and not os.environ.get("NS") else 0,
-            )
-        )
+    data = objective.data
+    # As many full rows as hold X's entries, which for a dense X is its rows.
+    rows = data.n_entries // max(1, data.n_features)
+    rows = min(math.isqrt(_SKETCH_SQUARE * rows), rows // _SKETCH_SHARE, data.n_features // 2)
+    blocks = [
+        Diagonal(marginal, point, objective.ridge, rows if rows >= _LEAST_SKETCH else 0)
+        for marginal, point in data.marginals(parameters)
+    ]
     return MatrixFree(objective, blocks)
 
 

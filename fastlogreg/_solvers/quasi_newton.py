@@ -24,8 +24,9 @@ _SETTLED = 1e-4
 _SHORT_STEP = 0.2
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
-# A new diagonal costs the secants, so it pays only once the curvature has drifted for long.
-_DIAGONAL_LIFE = 150
+# A new diagonal costs the secants too. It pays once, on arriving within this relative decrement
+# after the loss has halved, if that many steps remain; and then only after a long drift.
+_ARRIVED, _DIAGONAL_COST, _DIAGONAL_LIFE = 0.03, 20, 150
 
 
 class QuasiNewton:
@@ -37,7 +38,7 @@ class QuasiNewton:
         self._adopt(model or plan.first(point))
 
     def _adopt(self, model: Preconditioner, *, keep_secants: bool = False) -> None:
-        self.model, self.age = model, 0
+        self.model, self.age, self._built_at = model, 0, self.point.value
         if not keep_secants:
             self._secants = model.secants()
         self._aim()
@@ -66,8 +67,10 @@ class QuasiNewton:
         ):
             settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
             self.rebuild(2.0 if settled else 1.0)
-        elif isinstance(self.model, MatrixFree) and self.age >= _DIAGONAL_LIFE:
-            self._adopt(self.plan.diagonal(self.point))
+        elif isinstance(self.model, MatrixFree):
+            arrived = self._built_at > 2 * value and self.decrement < _ARRIVED * value
+            if (arrived and remaining > _DIAGONAL_COST) or self.age >= _DIAGONAL_LIFE:
+                self._adopt(self.plan.diagonal(self.point))
 
     def advance(self) -> bool:
         """Take a step, if any lowers the objective."""

@@ -18,7 +18,7 @@ class Secants:
         """`rescale` suits a preconditioner that has the right shape but not the right size."""
         self._steps, self._changes = np.empty((2, memory, size))
         self._products, self._shares = np.empty((2, memory))
-        self._rescale, self._newest, self.count = rescale, -1, 0
+        self._rescale, self._size, self._newest, self.count = rescale, 1.0, -1, 0
 
     def remember(self, old: Point, new: Point) -> None:
         step, change = new.parameters - old.parameters, new.gradient - old.gradient
@@ -48,7 +48,12 @@ class Secants:
         secant_loop(*pairs, True, self._shares, vector)
         vector = precondition(vector)
         if self._rescale:
-            change = self._changes[self._newest]
-            vector *= self._products[self._newest] / max(dot(change, precondition(change)), 1e-300)
+            # The size settles early, and costs a second solve.
+            if self.count < 3 or self._newest % 4 == 0:
+                change = self._changes[self._newest]
+                self._size = self._products[self._newest] / max(
+                    dot(change, precondition(change)), 1e-300
+                )
+            vector *= self._size
         secant_loop(*pairs, False, self._shares, vector)
         return vector
