@@ -79,6 +79,9 @@ def sklearn_predict_proba(data):
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression()
-    model.coef_, model.intercept_ = trial_coef(data)[None], np.zeros(1)
-    model.classes_ = np.arange(2)
+    model.coef_ = np.atleast_2d(trial_coef(data))
+    if data.is_sparse:
+        # As its own lbfgs leaves them; SciPy would otherwise copy them for every product.
+        model.coef_ = np.asfortranarray(model.coef_)
+    model.intercept_, model.classes_ = np.zeros(len(model.coef_)), np.arange(data.n_classes)
     return partial(model.predict_proba, data.X)

@@ -20,12 +20,20 @@ from fastlogreg._threads import default_threads
 
 from . import baselines
 from .datasets import MissingDataError
-from .judge import Judge
+from .judge import Judge, needs_tight_start
 from .peers import TARGET_GAP, installed_peers, search_all
 from .timing import burst, extra_bytes, race
-from .workloads import SCALE, STARTUP, WORKLOADS, descend, run_program
+from .workloads import SCALE, STARTUP, WORKLOADS, descend, fit, run_program
 
-_PACKAGES = ("numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "glum")
+_PACKAGES = (
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "glum",
+    "liblinear-multicore",
+)
 _FUNCTION_PEERS = {
     "sigmoid": ("SciPy expit", baselines.scipy_sigmoid),
     "log_loss": ("NumPy logaddexp", baselines.numpy_log_loss),
@@ -35,6 +43,8 @@ _FUNCTION_PEERS = {
 _STEPS = (2, 12)
 # A peer this much slower than the best in the search cannot win, so it is not timed again.
 _CONTENDER = 1.5
+# Fits get fewer turns where the peers' would take longer than this; long fits vary little.
+_RACE_SECONDS = 20
 
 _FIT_NOTE = f"""\
 fastlogreg runs at its defaults, and each peer at the loosest tolerance (in brackets) that gets \
@@ -95,7 +105,8 @@ def _function_row(workload, data, options):
         times = race(calls, options.rounds)
         seconds, theirs = ((times[at + 1] - times[at]) / (_STEPS[1] - _STEPS[0]) for at in (0, 2))
     else:
-        peer, prepare = _FUNCTION_PEERS[workload.name]
+        function = "predict_proba" if workload.group == "predictions" else workload.name
+        peer, prepare = _FUNCTION_PEERS[function]
         seconds, theirs = race([ours, prepare(data)], options.rounds)
     return {
         "fastlogreg": _duration(seconds),
@@ -118,12 +129,15 @@ def _peer_cell(search):
 def _fit_row(workload, data, options):
     ours = workload.prepare(data)
     model = ours()
-    judge = Judge(data, model.coef, model.intercept)
+    start = fit(data, tol=1e-13)() if needs_tight_start(data) else model
+    judge = Judge(data, start.coef, start.intercept)
     searches = search_all(data, judge, burst(ours), options.patience)
     best = min(search.seconds for search in searches)
     finalists = [search for search in searches if search.seconds < _CONTENDER * best]
     calls = [ours, *(search.call for search in finalists)]
-    seconds, *times = race(calls, options.rounds, warm=True)
+    turn = sum(search.seconds for search in finalists)
+    rounds = options.rounds if turn * options.rounds < _RACE_SECONDS else _RACE_SECONDS // turn
+    seconds, *times = race(calls, max(1, int(rounds)), warm=True)
     for search, time in zip(finalists, times, strict=True):
         search.seconds = min(search.seconds, time)
     winner = min(finalists, key=lambda search: search.seconds, default=None)
@@ -156,8 +170,13 @@ def _row(key, options):
         return _startup_row(key, options)
     workload = WORKLOADS[key]
     data = workload.load(options.scale)
-    measure = {"passes": _pass_row, "functions": _function_row}.get(workload.group, _fit_row)
-    return {"Shape": "{:,} x {:,}".format(*data.X.shape), **measure(workload, data, options)}
+    measure = {"passes": _pass_row}.get(
+        workload.group, _fit_row if workload.is_fit else _function_row
+    )
+    shape = "{:,} x {:,}".format(*data.X.shape)
+    if data.n_classes > 2:
+        shape += f", {data.n_classes} classes"
+    return {"Shape": shape, **measure(workload, data, options)}
 
 
 def _print_cells(cells):
@@ -218,7 +237,7 @@ def main():
         return
 
     print(prepare_process() + (f"; rows scaled by {options.scale:g}" if options.scale != 1 else ""))
-    if any(key.startswith(("fits", "tables", "shapes")) for key in keys):
+    if any(WORKLOADS[key].is_fit for key in keys if key in WORKLOADS):
         print(f"\n{_FIT_NOTE}")
     for group, members in itertools.groupby(keys, lambda key: key.partition("/")[0]):
         _print_table(group, members, options)

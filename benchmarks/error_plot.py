@@ -1,19 +1,34 @@
 """Plot the relative gap against time, for fastlogreg and its peers."""
 
 import argparse
+import time
 from functools import partial
+
+import numpy as np
 
 from .compare import add_scale_option, prepare_process
 from .judge import Judge
 from .peers import TARGET_GAP, installed_peers
-from .timing import race
+from .timing import race, settle
 from .workloads import WORKLOADS, fit
 
 # Smaller gaps are drawn here: they are past every default, and soon mere rounding.
 _FLOOR = 1e-12
+_ROUNDS = 2
 
 
-def _curve(solve, judge, unit=1):
+def _trace(data):
+    """The seconds at which one default fit reported each of its iterates, and the iterates."""
+    entries = []
+    call = fit(data, callback=lambda entry: entries.append((time.perf_counter(), entry)))
+    settle()
+    start = time.perf_counter()
+    call()
+    clock, iterates = zip(*entries, strict=True)
+    return np.array(clock) - start, iterates
+
+
+def _curve(solve, judge, unit):
     """A whole fit, and its gap, at each tolerance that improves on the one before."""
     calls, gaps = [], []
     for tol in (unit / 10**power for power in range(1, 13)):
@@ -37,24 +52,30 @@ def main():
     machine = prepare_process().partition(";")[0]
     data = WORKLOADS["fits/tall"].load(options.scale)
 
-    def ours(tol):
-        model = fit(data, tol=tol)()
-        return model.coef, model.intercept
-
-    judge = Judge(data, *ours(None))
-    curves = {"fastlogreg": _curve(ours, judge)}
-    for peer in installed_peers():
-        if not peer.obstacle(data):
-            curves[peer.name] = _curve(partial(peer.fit, data), judge, peer.tol_unit(data))
-    times = iter(race([call for calls, _ in curves.values() for call in calls], 2, warm=True))
+    model = fit(data)()
+    judge = Judge(data, model.coef, model.intercept)
+    # Separate fits differ by less than their noise, so their curve could bend backwards.
+    seconds, iterates = min((_trace(data) for _ in range(_ROUNDS)), key=lambda run: run[0][-1])
+    gaps = [max(judge.gap(entry.coef, entry.intercept), _FLOOR) for entry in iterates]
+    curves = {"fastlogreg": (seconds, gaps)}
+    peers = {
+        peer.name: _curve(partial(peer.fit, data), judge, peer.tol_unit(data))
+        for peer in installed_peers()
+        if peer.enters(data) and not peer.obstacle(data)
+    }
+    times = iter(race([call for calls, _ in peers.values() for call in calls], _ROUNDS, warm=True))
+    curves |= {name: ([next(times) for _ in gaps], gaps) for name, (_, gaps) in peers.items()}
 
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.subplots()
-    for name, (_, gaps) in curves.items():
+    for name, (seconds, gaps) in curves.items():
         style = {"color": "black", "linewidth": 2.5} if name == "fastlogreg" else {}
-        axes.loglog([next(times) for _ in gaps], gaps, "o-", markersize=4, label=name, **style)
+        axes.loglog(seconds, gaps, "o-", markersize=4, label=name, **style)
     axes.axhline(TARGET_GAP, color="grey", linestyle=":", label="where peers are timed")
-    axes.set(xlabel="Seconds for a whole fit", ylabel="Relative gap, (J − J*) / J*")
+    axes.set_xlabel(
+        "Seconds: within one default fit for fastlogreg, a whole fit for each peer's point"
+    )
+    axes.set_ylabel("Relative gap, (J − J*) / J*")
     axes.set_title("{:,} x {:,} correlated columns; {}".format(*data.X.shape, machine), size=10)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")

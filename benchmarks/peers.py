@@ -6,7 +6,12 @@ import logging.handlers
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from fastlogreg._threads import default_threads
 
 from .datasets import generate
 from .timing import burst, settle, time_limit, timed
@@ -15,8 +20,8 @@ TARGET_GAP = 1e-6
 
 # The time limit is what stops a slow peer.
 _MAX_ITER = 100_000
-# Beyond this, factoring a d x d matrix takes longer than the other peers' whole fits.
-_MAX_FACTORED_COLUMNS = 4_000
+# Beyond this, factoring the Hessian takes longer than the other peers' whole fits.
+_MAX_FACTORED_COEFS = 4_000
 # Rung r is a tolerance of 10^(-r/2). Gradients of unscaled columns can need one above 1.
 _LOOSEST, _FIRST, _TIGHTEST = -6, 6, 28
 # Limits on one fit in the search: any peer may take the first, and none the second.
@@ -29,6 +34,9 @@ class Peer:
     # Makes an estimator from the data and a tolerance.
     estimator: Callable
     factors: bool = False
+    # Whether it belongs in this data's table at all.
+    enters: Callable = lambda data: True
+    interruptible: bool = True
 
     @property
     def is_intelex(self):
@@ -41,13 +49,17 @@ class Peer:
     def fit(self, data, tol):
         """The coefficients and the intercept."""
         model = self.estimator(data, tol).fit(data.X, data.y, sample_weight=data.weights)
-        return model.coef_.ravel(), model.intercept_.item()
+        return model.coef_, model.intercept_
 
     def obstacle(self, data):
         """Why it sits this data out, if it does. The trial fit is also its warm-up."""
-        if self.factors and data.X.shape[1] > _MAX_FACTORED_COLUMNS:
+        if self.factors and math.prod(data.coef_shape) > _MAX_FACTORED_COEFS:
             return "too wide"
         trial = generate(200, 3, data.X.dtype, weighted=data.weights is not None, l2=data.l2)
+        if data.is_sparse:
+            trial = replace(trial, X=sparse.csr_matrix(trial.X))
+        if data.n_classes > 2:
+            trial = replace(trial, y=np.arange(len(trial.y)) % 3)
         # scikit-learn-intelex hands what it lacks to scikit-learn, and says so only in its log.
         logger, log = logging.getLogger("sklearnex"), logging.handlers.BufferingHandler(1000)
         saved = logger.level, logger.handlers, logger.propagate
@@ -75,6 +87,30 @@ def _glum(estimator, data, tol):
     return estimator(family="binomial", alpha=alpha, l1_ratio=0, gradient_tol=tol)
 
 
+class _Liblinear:
+    """The primal Newton solver of multi-core LIBLINEAR, with an unpenalised intercept."""
+
+    def __init__(self, train, data, tol):
+        self._train = train
+        self._options = f"-s 0 -B 1 -R -q -c {1 / data.l2} -e {tol} -m {default_threads()}"
+
+    def fit(self, X, y, sample_weight):
+        model = self._train(y, X, self._options)
+        # Its own accessor loops in Python. The margin is that of the label that it met first.
+        theta = np.ctypeslib.as_array(model.w, (model.nr_feature + 1,))
+        theta = theta * (1 if model.label[0] == 1 else -1)
+        self.coef_, self.intercept_ = theta[:-1], theta[-1]
+        return self
+
+
+def _is_binary(data):
+    return data.n_classes == 2
+
+
+def _suits_liblinear(data):
+    return data.is_sparse and _is_binary(data) and data.weights is None and data.l2 > 0
+
+
 @functools.cache
 def installed_peers():
     """Likely winners first, since the best time so far limits the others' search."""
@@ -94,7 +130,15 @@ def installed_peers():
     if importlib.util.find_spec("glum"):
         from glum import GeneralizedLinearRegressor
 
-        peers.append(Peer("glum", functools.partial(_glum, GeneralizedLinearRegressor), True))
+        estimator = functools.partial(_glum, GeneralizedLinearRegressor)
+        peers.append(Peer("glum", estimator, factors=True, enters=_is_binary))
+    if importlib.util.find_spec("liblinear"):
+        from liblinear.liblinearutil import train
+
+        # Python runs only in its logging callback, which would swallow the time limit's error.
+        estimator = functools.partial(_Liblinear, train)
+        peer = Peer("liblinear-multicore", estimator, enters=_suits_liblinear, interruptible=False)
+        peers.insert(0, peer)
     return peers
 
 
@@ -129,15 +173,20 @@ class Search:
             return max(passed - self._stride, _LOOSEST) if passed > _LOOSEST else None
         return (passed + failed) // 2 if passed - failed > 1 else None
 
-    def run(self, limit):
-        """Go on until the answer is known, or a fit takes more than `limit` seconds."""
+    def run(self, limit, to_beat):
+        """Go on until the answer is known, or a fit takes more than `limit` seconds.
+
+        A fit that falls short and still takes `to_beat` seconds also ends the search.
+        """
         self.timed_out_at = None
         settle()
         while (rung := self._next_rung()) is not None:
             call = functools.partial(self.peer.fit, self._data, self._tol_at(rung))
             try:
-                with time_limit(limit):
+                with time_limit(limit if self.peer.interruptible else 0):
                     seconds, model = timed(call)
+                if seconds > limit and not self.peer.interruptible:
+                    raise TimeoutError
             except TimeoutError:
                 if self._passed is None and self._failed is not None and rung > self._failed + 1:
                     # The stride may have passed over a tolerance that is both good and quick.
@@ -146,11 +195,18 @@ class Search:
                 self.timed_out_at = limit
                 return
             gap = self._judge.gap(*model)
-            # The same answer again means that the tolerance is far from mattering.
-            self._stride = 2 * self._stride if gap == self.best_gap else 2
+            if gap == self.best_gap:
+                # The same answer again means that the tolerance is far from mattering.
+                self._stride *= 2
+            else:
+                # The gap goes as the square of the gradient: tenfold for each rung.
+                self._stride = math.ceil(np.clip(abs(math.log10(gap / TARGET_GAP)), 1, 4))
             self.best_gap = min(self.best_gap, gap)
             if gap > TARGET_GAP:
                 self._failed = rung
+                if self._passed is None and seconds > to_beat:
+                    self.timed_out_at = seconds
+                    return
             else:
                 self._passed = rung
                 self.seconds = min(seconds, burst(call)) if seconds < 0.02 else seconds
@@ -161,14 +217,14 @@ def search_all(data, judge, our_seconds, patience):
 
     Until some peer gets there the limit grows in steps, so that a hopeless one costs little.
     """
-    searches = [Search(peer, data, judge) for peer in installed_peers()]
+    searches = [Search(peer, data, judge) for peer in installed_peers() if peer.enters(data)]
     pending = [search for search in searches if not search.obstacle]
     limit = 10 * patience * our_seconds
     while True:
         limit = min(max(limit, _MIN_SECONDS), _MAX_SECONDS)
         for search in pending:
             best = min(each.seconds for each in searches)
-            search.run(min(limit, max(patience * best, _MIN_SECONDS)))
+            search.run(min(limit, max(patience * best, _MIN_SECONDS)), max(best, _MIN_SECONDS))
         best = min(each.seconds for each in searches)
         pending = [search for search in pending if search.timed_out_at]
         if not pending or best <= limit or limit == _MAX_SECONDS:

@@ -18,8 +18,8 @@ def test_workload(benchmark, key):
     call()  # Compiles.
     benchmark.group = workload.group
     result = benchmark(call)
-    if workload.group != "functions":
-        assert getattr(result, "converged", True)
+    if workload.is_fit:
+        assert result.converged
 
 
 @pytest.mark.parametrize("key", STARTUP)

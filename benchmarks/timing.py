@@ -46,7 +46,7 @@ def race(calls, rounds, *, warm=False):
 
 @contextlib.contextmanager
 def time_limit(seconds):
-    """Raise TimeoutError when Python next runs after the limit. Windows has no such timer."""
+    """Raise TimeoutError when Python next runs after the limit; 0 is none. Windows has no timer."""
     if not hasattr(signal, "setitimer"):
         yield
         return

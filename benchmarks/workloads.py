@@ -11,6 +11,7 @@ import numpy as np
 
 import fastlogreg as flr
 
+from . import datasets
 from .datasets import Data, generate, golub, public_table
 
 # The share of each generated workload's rows to keep, for a quick check that the suite runs.
@@ -34,11 +35,16 @@ class Workload:
     def key(self):
         return f"{self.group}/{self.name}"
 
+    @property
+    def is_fit(self):
+        return self.prepare is fit
+
 
 def trial_coef(data):
     """A point whose margins are of order one, as they are during a fit."""
-    n_columns = data.X.shape[1]
-    return np.random.default_rng(0).standard_normal(n_columns) / n_columns**0.5
+    # The size of a sparse matrix is its count of non-zeros.
+    per_row = data.X.size / len(data.y)
+    return np.random.default_rng(0).standard_normal(data.coef_shape) / per_row**0.5
 
 
 def fit(data, **options):
@@ -63,17 +69,21 @@ def _log_loss(data):
 
 
 def _predict_proba(data):
-    model = replace(fit(data)(), coef=trial_coef(data), intercept=0.0)
+    # Only the model's form is kept, so one row of each class is enough to fit.
+    rows = np.unique(data.y, return_index=True)[1]
+    model = fit(Data(data.X[rows], data.y[rows]))()
+    model = replace(model, coef=trial_coef(data), intercept=0 * model.intercept)
     return partial(model.predict_proba, data.X)
+
+
+def _scaled(make, fewest, n_rows, *shape, **options):
+    return lambda scale: make(max(fewest, round(n_rows * scale)), *shape, **options)
 
 
 def _generated(group, name, n_rows, n_columns, *layout, prepare=fit, **options):
     # A few rows are separable, and then have no optimum without a penalty.
     fewest = 10_000 if options.get("l2") == 0 else 100
-
-    def load(scale):
-        return generate(max(fewest, round(n_rows * scale)), n_columns, *layout, **options)
-
+    load = _scaled(generate, fewest, n_rows, n_columns, *layout, **options)
     return Workload(group, name, load, prepare)
 
 
@@ -90,8 +100,17 @@ def _function(name, n_rows, n_columns, prepare):
     return _generated("functions", name, n_rows, n_columns, prepare=prepare, label_dtype="float64")
 
 
+def _public(group, name, read, *source, **options):
+    return Workload(group, name, lambda scale: read(*source, **options), fit)
+
+
 def _table(name, *source, **options):
-    return Workload("tables", name, lambda scale: public_table(*source, **options), fit)
+    return _public("tables", name, public_table, *source, **options)
+
+
+def _drawn(group, name, make, *shape):
+    # Enough rows for every class to turn up.
+    return Workload(group, name, _scaled(make, 500, *shape), fit)
 
 
 _SHAPES = (
@@ -107,6 +126,18 @@ _SHAPES = (
     (1_000_000, 100, "F"),
     (20_000_000, 1, "C"),
     (20_000_000, 4, "C"),
+)
+
+_SPARSE_AND_CLASSES = (
+    _drawn("sparse", "text", datasets.text, 300_000, 100_000, 60),
+    _drawn("sparse", "hashed", datasets.hashed, 1_000_000, 1_000_000, 30),
+    _public("sparse", "a9a", datasets.libsvm_table, "a9a.gz"),
+    _public("sparse", "w8a", datasets.libsvm_table, "w8a.gz"),
+    _public("sparse", "sms-spam", datasets.sms_spam),
+    _drawn("classes", "dense-10", datasets.many_classes, 200_000, 100, 10),
+    _public("classes", "letter", public_table, "letter-recognition.data.gz", 0, header=None),
+    _public("classes", "mnist", datasets.mnist),
+    _drawn("classes", "text-20", datasets.text, 11_000, 100_000, 150, 20),
 )
 
 _ALL = (
@@ -149,8 +180,10 @@ _ALL = (
     _table("endometrial", "endometrial.csv", "HG"),
     _table("ex2data1", "ex2data1.txt", 2, header=None),
     _table("ex2data2", "ex2data2.txt", 2, header=None),
-    Workload("tables", "golub", lambda scale: golub(), fit),
+    _public("tables", "golub", golub),
     *(_generated("shapes", f"{n}x{d}-{order}", n, d, "float64", order) for n, d, order in _SHAPES),
+    *_SPARSE_AND_CLASSES,
+    *(replace(each, group="predictions", prepare=_predict_proba) for each in _SPARSE_AND_CLASSES),
 )
 WORKLOADS = {workload.key: workload for workload in _ALL}
 
