@@ -61,8 +61,8 @@ class Model:
             )
         if offset is None and self.requires_offset:
             raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
-        parameters = as_parameters(self.coef, self.intercept, table.n_features)
-        outputs = len(parameters) if parameters.ndim == 2 else 1
+        coef = np.asarray(self.coef)
+        outputs = len(coef) if coef.ndim == 2 else 1
         offsets = optional_offsets(offset, table.n_rows, outputs)
         by_class = not labels and (outputs > 1 or mode != MARGINS)
         shape = (table.n_rows, len(self.classes))[: 1 + by_class]
@@ -84,9 +84,12 @@ class Model:
             return bool(finite)
 
         if outputs > 1:
-            softmax = SoftmaxSweep(table, mode, parameters, offsets=offsets)
+            softmax = SoftmaxSweep(table, mode, (self.intercept, coef), offsets=offsets)
+        else:
+            parameters = np.concatenate(((self.intercept,), coef), dtype=np.float64)
         if not all(table.map_strata(many_classes if outputs > 1 else two_classes, outputs)):
             table.require_finite()
+            as_parameters(coef, self.intercept, fitted)
             require_finite_offsets(offsets)
             raise ValueError("X is too large: its product with the coefficients overflows.")
         return result

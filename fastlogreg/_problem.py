@@ -115,7 +115,8 @@ class Problem:
         # Only differences between classes matter. As in scikit-learn, the classes sum to zero.
         with np.errstate(all="ignore"):
             by_class = by_class - by_class.mean(axis=0)
-            return by_class[:, 1:].copy(), by_class[:, 0] - (by_class * shift).sum(axis=1)
+            # By feature, as prediction reads it.
+            return by_class[:, 1:].copy(order="F"), by_class[:, 0] - (by_class * shift).sum(axis=1)
 
     def monitor(self, point: Point) -> StopReason | None:
         iteration = len(self._history)

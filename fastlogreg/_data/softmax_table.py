@@ -11,23 +11,24 @@ from .table import NOTHING, Table, is_kernel_vector, part
 _NO_MATRIX = np.empty((0, 0))
 
 
-def by_feature(parameters: Floats, mode: int) -> Floats:
-    """A row of parameters for each class, laid out as the kernel takes them."""
-    classes, width = parameters.shape
-    laid_out = np.zeros((width, -(-classes // LANES) * LANES))
-    laid_out[:, :classes] = parameters.T
+def by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
+    """The parameters as the kernel takes them."""
+    classes, features = coef.shape
+    laid_out = np.empty((1 + features, -(-classes // LANES) * LANES))
+    laid_out[0, :classes], laid_out[1:, :classes], laid_out[:, classes:] = intercepts, coef.T, 0.0
     laid_out[0, classes:] = 0.0 if mode == PRODUCT else -np.inf
     return laid_out
 
 
 class SoftmaxSweep:
-    """Sweeps in one mode at one point, whose `parameters` have a row for each class."""
+    """Sweeps in one mode at one point, which is a row of parameters for each class, or a pair
+    (intercepts, coef)."""
 
     def __init__(
         self,
         table: Table,
         mode: int,
-        parameters: Floats,
+        parameters: Floats | tuple[Array, Array],
         labels: PerRow = NOTHING,
         weights: PerRow = NOTHING,
         offsets: PerRow = NOTHING,
@@ -36,7 +37,9 @@ class SoftmaxSweep:
     ) -> None:
         self._table, self._mode, self._shift, self._held = table, mode, shift, held
         self._labels, self._weights, self._offsets = labels, weights, offsets
-        self._classes, self._parameters = len(parameters), by_feature(parameters, mode)
+        if not isinstance(parameters, tuple):
+            parameters = parameters[:, 0], parameters[:, 1:]
+        self._classes, self._parameters = len(parameters[1]), by_feature(*parameters, mode)
 
     def _run(self, rows: slice | None, out: Array) -> Floats:
         table, lanes = self._table, self._parameters.shape[1]

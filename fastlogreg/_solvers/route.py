@@ -12,7 +12,7 @@ from .quasi_newton import QuasiNewton, approach, minimize
 from .small_newton import small_newton
 
 # Smaller problems gain less from a sample than its Python costs.
-_SAMPLED_ELEMENTS = 400_000
+_SAMPLED_ELEMENTS = 200_000
 _SAMPLE_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS = 8, 1500
 # A sample's optimum is off by about d / rows in relative gap; solve it to this share of that.
 _SAMPLE_ACCURACY = 0.05
