@@ -16,7 +16,7 @@ from .._kernels.sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUC
 from .._linalg import PRECISION, Cholesky, gram, gram_row_cycles
 from .._types import Array, Floats, PerRow
 from .binary import BinaryData
-from .hessians import choose_rows, kept_in
+from .hessians import NEGLIGIBLE, choose_rows, kept_in
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, T, TwoClassData, dual_bound
 from .rows import Computed, Outcomes
@@ -93,6 +93,7 @@ class SoftmaxData(InMemoryData):
             self, lambda run: np.einsum("ik->i", curvatures.values(run)), n_rows, scale, keep
         )
         held, summed = map(np.concatenate, zip(*(found[at] for at in sorted(found)), strict=True))
+        held[held < NEGLIGIBLE] = 0.0
         # What stands for each kept row's own weight, over the total.
         weights = np.divide(weights, summed, out=np.zeros(len(rows)), where=summed > 0)
         weights /= self.total_weight
