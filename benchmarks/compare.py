@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import fastlogreg as flr
-from fastlogreg._threads import default_threads
+from fastlogreg._cpu_limits import default_threads
 
 from . import baselines
 from .datasets import MissingDataError
@@ -131,7 +131,7 @@ def _fit_row(workload, data, options):
     model = ours()
     start = fit(data, tol=1e-13)() if needs_tight_start(data) else model
     judge = Judge(data, start.coef, start.intercept)
-    searches = search_all(data, judge, burst(ours), options.patience)
+    searches = search_all(data, judge, burst(ours), options.patience, options.limit, options.peer)
     best = min(search.seconds for search in searches)
     finalists = [search for search in searches if search.seconds < _CONTENDER * best]
     calls = [ours, *(search.call for search in finalists)]
@@ -226,6 +226,8 @@ def main():
         default=1.5,
         help="stop a peer whose fit takes this many times the best peer's",
     )
+    parser.add_argument("--limit", type=float, default=60, help="most seconds for a peer's fit")
+    parser.add_argument("--peer", action="append", help="time this peer alone; may be repeated")
     options = parser.parse_args()
     keys = [*WORKLOADS, *STARTUP]
     for pattern in options.filters:

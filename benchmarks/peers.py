@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fastlogreg._threads import default_threads
+from fastlogreg._cpu_limits import default_threads
 
 from .datasets import generate
 from .timing import burst, settle, time_limit, timed
@@ -24,8 +24,8 @@ _MAX_ITER = 100_000
 _MAX_FACTORED_COEFS = 4_000
 # Rung r is a tolerance of 10^(-r/2). Gradients of unscaled columns can need one above 1.
 _LOOSEST, _FIRST, _TIGHTEST = -6, 6, 28
-# Limits on one fit in the search: any peer may take the first, and none the second.
-_MIN_SECONDS, _MAX_SECONDS = 0.3, 60.0
+# In the search, any peer's fit may take this long.
+_MIN_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -212,21 +212,22 @@ class Search:
                 self.seconds = min(seconds, burst(call)) if seconds < 0.02 else seconds
 
 
-def search_all(data, judge, our_seconds, patience):
+def search_all(data, judge, our_seconds, patience, max_seconds, names):
     """Every peer's search, cut short where a fit takes `patience` times the best peer's.
 
     Until some peer gets there the limit grows in steps, so that a hopeless one costs little.
     """
-    searches = [Search(peer, data, judge) for peer in installed_peers() if peer.enters(data)]
+    peers = [peer for peer in installed_peers() if not names or peer.name in names]
+    searches = [Search(peer, data, judge) for peer in peers if peer.enters(data)]
     pending = [search for search in searches if not search.obstacle]
     limit = 10 * patience * our_seconds
     while True:
-        limit = min(max(limit, _MIN_SECONDS), _MAX_SECONDS)
+        limit = min(max(limit, _MIN_SECONDS), max_seconds)
         for search in pending:
             best = min(each.seconds for each in searches)
             search.run(min(limit, max(patience * best, _MIN_SECONDS)), max(best, _MIN_SECONDS))
         best = min(each.seconds for each in searches)
         pending = [search for search in pending if search.timed_out_at]
-        if not pending or best <= limit or limit == _MAX_SECONDS:
+        if not pending or best <= limit or limit == max_seconds:
             return searches
         limit *= 3

@@ -10,6 +10,7 @@ from ._data.in_memory import table_for
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import Table, kernel_dtype
 from ._inputs import (
+    LEAST_TOTAL_WEIGHT,
     as_matrix,
     as_number,
     as_parameters,
@@ -103,7 +104,7 @@ def _sum_losses(
         totals, gradient = sums[:GRADIENT], sums[GRADIENT:]
     else:
         totals, gradient = SoftmaxSweep(table, LOSS, parameters, y, weights, offsets).sums()
-    if totals[RANGE_FLAG] != 0 or not 0 < totals[WEIGHT_SUM] < math.inf:
+    if totals[RANGE_FLAG] != 0 or not LEAST_TOTAL_WEIGHT <= totals[WEIGHT_SUM] < math.inf:
         if parameters.ndim == 1:
             require_unit_interval(y)
         else:

@@ -14,6 +14,8 @@ from ._types import Array, MatrixLike
 
 # Up to this many elements are converted once; more are converted a chunk at a time, on each use.
 SMALL_COPY = 2**20
+# Under this, products of weights and small probabilities would lose digits.
+LEAST_TOTAL_WEIGHT = 1e-200
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
@@ -34,6 +36,21 @@ def as_array(name: str, value: ArrayLike) -> Array:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
+def is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)  # noqa: PLR0124 - true of NaN and NaT
+    except TypeError:  # pandas.NA has no truth value
+        return True
+
+
+def _objects_as_floats(array: Array) -> Array:
+    try:
+        return array.astype(np.float64)
+    except TypeError:
+        missing = np.vectorize(is_missing, [bool])(array)
+        return np.where(missing, np.nan, array).astype(np.float64)
+
+
 def as_real(name: str, value: ArrayLike) -> Array:
     """An array of booleans, integers or floats, with no copy if it is one already."""
     array = as_array(name, value)
@@ -43,7 +60,7 @@ def as_real(name: str, value: ArrayLike) -> Array:
         odd = {kind for kind in map(type, array.flat) if issubclass(kind, _NOT_REAL)}
         try:
             if not odd:
-                return array.astype(np.float64)
+                return _objects_as_floats(array)
         except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(f"{name} must hold real numbers: {error}") from None
         array = np.asarray(next(entry for entry in array.flat if type(entry) in odd))
@@ -141,6 +158,10 @@ def require_weights(weights: Array, total: float) -> None:
     )
     if total == 0:
         raise ValueError("sample_weight is zero in every row.")
+    if total < LEAST_TOTAL_WEIGHT:
+        raise ValueError(
+            f"sample_weight is too small: its sum is under {LEAST_TOTAL_WEIGHT:g}. Rescale it."
+        )
     if not total < math.inf:
         raise ValueError("sample_weight is too large: its sum overflows. Rescale it.")
 

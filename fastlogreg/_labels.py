@@ -1,6 +1,7 @@
 """Turn a fit's labels and weights into the outcomes that kernels take."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike
 from ._data.rows import Computed, Outcomes, class_sums
 from ._data.table import NOTHING, is_kernel_vector, part
 from ._inputs import (
+    LEAST_TOTAL_WEIGHT,
     SMALL_COPY,
     as_array,
     as_number,
+    is_missing,
     one_per_row,
     optional_offsets,
     optional_per_row,
@@ -53,13 +56,6 @@ def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | 
     return (classes, positive, positives) if negatives + positives == len(y) else None
 
 
-def _is_missing(label: Any) -> bool:
-    try:
-        return label is None or bool(label != label)  # noqa: PLR0124 - true of NaN and NaT
-    except TypeError:  # pandas.NA has no truth value
-        return True
-
-
 def _as_labels(y: ArrayLike, n_rows: int) -> Array:
     labels = as_array("y", y)
     if labels.dtype.kind in "US" and isinstance(y, list | tuple):
@@ -70,16 +66,19 @@ def _as_labels(y: ArrayLike, n_rows: int) -> Array:
     if labels.dtype.kind in "cV":
         kind = "complex values" if labels.dtype.kind == "c" else "records"
         raise TypeError(f"y must hold real numbers, booleans or strings, but holds {kind}.")
-    if labels.dtype.kind in "OMm":
+    if labels.dtype.kind in "OMmT":
         try:
             distinct = set(labels.tolist())
-            if any(map(_is_missing, distinct)):
-                row = next(at for at, label in enumerate(labels) if _is_missing(label))
+            if any(map(is_missing, distinct)):
+                row = next(at for at, label in enumerate(labels) if is_missing(label))
                 raise ValueError(f"y has a missing label ({labels[row]}) at row {row}.")
             sorted(distinct)
         except TypeError as error:
             raise TypeError(f"y has labels that cannot be sorted into classes: {error}") from None
-        if any(isinstance(label, float | np.floating) for label in distinct):
+        if any(
+            isinstance(label, numbers.Number) and not isinstance(label, numbers.Integral)
+            for label in distinct
+        ):
             return labels.astype(np.float64)
     return labels
 
@@ -123,7 +122,7 @@ def _class_totals(
     with np.errstate(all="ignore"):
         sums, invalid = zip(*map_slices(totals, len(labels), _STEP // 4, n_threads), strict=True)
         by_class = np.sum(sums, axis=0).tolist()
-    if any(invalid) or not 0 < sum(by_class) < math.inf:
+    if any(invalid) or not LEAST_TOTAL_WEIGHT <= sum(by_class) < math.inf:
         require_weights(weights, sum(by_class))
     return by_class
 
@@ -151,8 +150,10 @@ def _require_all(name: str, classes: list[Any], totals: list[float]) -> None:
     for label, total in zip(classes, totals, strict=True):
         if total == 0:
             raise ValueError(f"{name} leaves class {label!r} with no weight. Each needs some.")
-    if not sum(totals) < math.inf:
-        raise ValueError(f"{name} is too large: the total weight overflows. Rescale it.")
+    if not LEAST_TOTAL_WEIGHT <= sum(totals) < math.inf:
+        raise ValueError(
+            f"{name} is too large or too small: the total is {sum(totals):g}. Rescale it."
+        )
 
 
 def read_outcomes(

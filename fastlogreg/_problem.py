@@ -21,6 +21,8 @@ from ._warnings import warning_for
 
 # An X of another type or layout is converted once if the copy is no larger than this.
 _COPY_BYTES = 24e6
+# A penalty past this already holds every coefficient at zero, and would overflow.
+_STIFFEST = 1e300
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Problem:
             matrix = matrix.astype(dtype)
         storage = BinaryData if outcomes.n_outputs == 1 else SoftmaxData
         self.data = storage(matrix, outcomes, fit_intercept, n_threads)
-        self.ridge = l2 / self.data.total_weight
+        self.ridge = min(l2 / self.data.total_weight, _STIFFEST)
         self.default_tol = 1e-8 if dtype is np.float32 else 1e-10
         self._callback, self._has_offset = callback, offset is not None
         self._history: list[float] = []

@@ -5,27 +5,24 @@ SciPy's own check rewrites the matrix, and its conversions follow any index that
 
 from typing import Any
 
+from ._data.sparse_table import damaged
 from ._types import Array
-
-
-def _damaged(cause: str) -> ValueError:
-    return ValueError(f"X is a damaged sparse matrix: {cause}.")
 
 
 def _require_starts(X: Any, count: int) -> None:
     starts, entries = X.indptr, min(len(X.data), len(X.indices))
     if starts.dtype.kind not in "iu" or X.indices.dtype.kind not in "iu":
-        raise _damaged("its indices are not integers")
+        raise damaged("its indices are not integers")
     if starts.shape != (count + 1,):
-        raise _damaged(f"indptr has shape {starts.shape}, where {count + 1} values are needed")
+        raise damaged(f"indptr has shape {starts.shape}, where {count + 1} values are needed")
     if starts[0] != 0 or starts[-1] > entries or (starts[1:] < starts[:-1]).any():
-        raise _damaged(f"indptr does not rise from 0 to at most its {entries} entries")
+        raise damaged(f"indptr does not rise from 0 to at most its {entries} entries")
 
 
 def _require_range(indices: Array, axis: str, count: int) -> None:
     for index in (indices.min(), indices.max()) if len(indices) else ():
         if not 0 <= index < count:
-            raise _damaged(f"the {axis} index {index} is out of range for {count} {axis}s")
+            raise damaged(f"the {axis} index {index} is out of range for {count} {axis}s")
 
 
 def as_csr(X: Any) -> Any:

@@ -4,20 +4,20 @@ import contextlib
 import contextvars
 import functools
 import importlib
-import math
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from ._cpu_limits import default_threads
 
 T = TypeVar("T")
 
 # Waking a worker takes about as long as sweeping this many elements, so less runs inline.
-_WORK_PER_THREAD = 100_000
+_WORK_PER_THREAD = 200_000
 _MAX_WORKERS = os.cpu_count() or 1
 
 
@@ -86,46 +86,6 @@ def _before_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_replace_pool)
-
-
-def _quotas(root: Path) -> Iterator[float]:
-    """The CPU quotas, in cores, of this process's control groups and their ancestors."""
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        # Version 1 mounts "cpu,cpuacct" under that name, or a link to it, or both.
-        mount = root / "sys/fs/cgroup" / controllers
-        if controllers and not mount.exists():
-            mount = mount.with_name("cpu")
-        relative = Path(group.lstrip("/"))
-        for level in (relative, *relative.parents):
-            folder = mount / level
-            # No limit reads as a missing file, "max" or -1.
-            with contextlib.suppress(OSError, ValueError):
-                words = " ".join((folder / name).read_text() for name in names).split()
-                quota, period = map(int, words)
-                if quota > 0:
-                    yield quota / period
-
-
-@functools.cache
-def cgroup_cores(root: Path = Path("/")) -> int | None:
-    with contextlib.suppress(OSError, ValueError):
-        return math.ceil(min(_quotas(root)))
-    return None
-
-
-def default_threads() -> int:
-    """The least of the limits that the host has set."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [len(affinity(0)) if affinity else os.cpu_count(), cgroup_cores()]
-    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        # OpenMP lists one count for each level of nesting.
-        with contextlib.suppress(KeyError, ValueError):
-            limits.append(int(os.environ[name].split(",")[0]))
-    return min((limit for limit in limits if limit and limit > 0), default=1)
 
 
 def threads_for(work: float, n_threads: int | None) -> int:

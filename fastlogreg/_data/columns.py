@@ -8,15 +8,19 @@ from .protocol import Columns
 from .sparse_table import SparseTable
 from .table import NOTHING, Table
 
-_PROBE_ROWS = 17
+_PROBE_ROWS, _QUARTILE = 17, 4
 # A column whose probed rows spread less than this may be constant, so it is read further.
 _FLAT = 1e-100
 _SCAN_ELEMENTS = 2**17
+# A sparse column this many spreads from zero must be centred, even if that takes a copy.
+_TOO_FAR = 1e3
+# Outliers aside, a sparse column's largest entry is within this many times its smallest.
+_USUAL_RANGE, _WIDEST_RANGE = 1e6, 1e60
 # Squares of values must not overflow, nor those of deviations vanish.
 _LARGEST, _SMALLEST = 1e150, 1e-150
 
 
-def _probe(table: Table, weights: PerRow) -> Array:
+def _probe_rows(table: Table, weights: PerRow) -> Array:
     """Evenly spaced rows among those that have weight."""
     places = np.arange(1, 2 * _PROBE_ROWS, 2)
     rows = places * table.n_rows // (2 * _PROBE_ROWS)
@@ -28,7 +32,7 @@ def _probe(table: Table, weights: PerRow) -> Array:
 
         weighted = np.concatenate(map_slices(candidates, table.n_rows, 2**16, table.n_threads))
         rows = weighted[places * len(weighted) // (2 * _PROBE_ROWS)]
-    return table.dense_rows(rows)
+    return rows
 
 
 def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) -> None:
@@ -48,17 +52,16 @@ def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) ->
 def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Columns:
     """The centre is a median, so one of the column's own values: a constant leaves exactly zero."""
     center = np.zeros(table.n_features)
-    probe = _probe(table, weights)
+    probe = table.dense_rows(_probe_rows(table, weights))
     if not fit_intercept:
         probe = np.abs(probe)
     probe.sort(axis=0)
-    quartile = _PROBE_ROWS // 4
     with np.errstate(all="ignore"):
         if fit_intercept:
             center = probe[_PROBE_ROWS // 2]
-            spread = probe[-1 - quartile] - probe[quartile]
+            spread = probe[-1 - _QUARTILE] - probe[_QUARTILE]
         else:
-            spread = probe[-1 - quartile].copy()
+            spread = probe[-1 - _QUARTILE].copy()
         if not spread.min(initial=1.0) >= _FLAT:
             whole = np.maximum(probe[-1] - center, center - probe[0])
             spread = np.where(spread < _FLAT, whole, spread)
@@ -66,15 +69,30 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
     return _columns(table, center, spread)
 
 
-def describe_sparse_columns(table: SparseTable, weights: PerRow, fit_intercept: bool) -> Columns:
-    """Only a column that is stored in every row, and far from zero, gets a centre."""
-    full, least, greatest = table.survey(weights)
-    center, spread = np.zeros(table.n_features), np.maximum(greatest, -least)
+def describe_sparse_columns(
+    table: SparseTable, weights: PerRow, fit_intercept: bool
+) -> tuple[SparseTable, Columns]:
+    """Only a column far from zero gets a centre. The table returned stores it in every row."""
+    found, center = table.survey(weights), np.zeros(table.n_features)
+    largest = np.maximum(found.greatest, -found.least)
     with np.errstate(all="ignore"):
-        far = np.flatnonzero(full & (greatest - least < spread / 2) & fit_intercept)
-        spread[far] = (greatest - least)[far] / 2
-        center[far] = least[far] + spread[far]
-    return _columns(table, center, spread)
+        usual = np.maximum(_USUAL_RANGE * found.smallest, largest / _WIDEST_RANGE)
+        spread, ranges = np.minimum(largest, usual), found.greatest - found.least
+        if not fit_intercept or not len(common := np.flatnonzero(found.filled > 0.5)):
+            return table, _columns(table, center, spread)
+        far = common[found.full[common] & (ranges[common] < largest[common] / 2)]
+        spread[far] = ranges[far] / 2
+        center[far] = found.least[far] + spread[far]
+
+        # Missing entries and outliers hide the rest from a range, but not from quartiles.
+        probe = np.sort(table.X[_probe_rows(table, weights)][:, common].toarray().astype(float), 0)
+        middle, between = probe[_PROBE_ROWS // 2], probe[-1 - _QUARTILE] - probe[_QUARTILE]
+        hidden = (between > 0) & (np.abs(middle) > _TOO_FAR * between)
+    far = common[hidden]
+    center[far], spread[far] = middle[hidden], between[hidden]
+    if not found.full[far].all():
+        table = table.with_full_columns(far)
+    return table, _columns(table, center, spread)
 
 
 def _columns(table: Table, middle: Floats, spread: Floats) -> Columns:

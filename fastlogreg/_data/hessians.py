@@ -12,8 +12,6 @@ from .table import padded
 
 # Kept rows cost 32 bytes each at the peak, and this many are as good as all.
 _MAX_ROWS = 2**19
-# Curvature this far down is left out: a short step changes it enough to spoil the bound.
-NEGLIGIBLE = 1e-30
 
 
 def choose_rows(
@@ -29,9 +27,7 @@ def choose_rows(
     """
     exact = min(2 * n_rows, _MAX_ROWS) >= data.n_rows
     if exact and not on_kept:
-        weights = curvatures_of(None)
-        weights[weights < NEGLIGIBLE * weights.max()] = 0.0
-        return np.arange(data.n_rows), weights
+        return np.arange(data.n_rows), curvatures_of(None)
     share, center = min(n_rows, _MAX_ROWS) / data.n_rows, padded(data.stored_center)
 
     def choose(stratum: slice) -> tuple[Array, Floats]:

@@ -1,8 +1,7 @@
 """What rows held in memory offer a solver, whatever the number of classes."""
 
-import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -23,6 +22,8 @@ from .table import NOTHING, Table, padded, part
 _FAR_FROM_ZERO = 64
 _VECTOR_STEP = 2**16
 
+Kind = TypeVar("Kind", bound="InMemoryData")
+
 
 def table_for(X: Any, n_threads: int | None) -> Table:
     return (DenseTable if isinstance(X, np.ndarray) else SparseTable)(X, n_threads)
@@ -35,12 +36,12 @@ class InMemoryData:
         self, X: Any, outcomes: Outcomes, fit_intercept: bool, n_threads: int | None
     ) -> None:
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
-        self.n_outputs = outcomes.n_outputs
         self._hold(table_for(X, n_threads), outcomes)
         # Shared with samples, like the description of the columns.
         self._whole, self._rows_read = self.table, [0]
         if isinstance(self.table, SparseTable):
-            features = describe_sparse_columns(self.table, outcomes.weights, fit_intercept)
+            table, features = describe_sparse_columns(self.table, outcomes.weights, fit_intercept)
+            self._hold(table, outcomes)
             far = bool(features.center.any())
         else:
             features = describe_columns(self.table, outcomes.weights, fit_intercept)
@@ -57,13 +58,20 @@ class InMemoryData:
         self.table, self.outcomes = table, outcomes
         self.n_rows, self.n_features = table.n_rows, table.n_features
         self.n_entries, self.sparse = table.n_entries, table.sparse
-        self.total_weight = sum(outcomes.class_totals)
+        self.n_outputs, self.total_weight = outcomes.n_outputs, sum(outcomes.class_totals)
         self._known_finite = False
 
-    def _with(self, table: Table, outcomes: Outcomes) -> Self:
-        other = copy.copy(self)
+    def _as(self, kind: type[Kind], table: Table, outcomes: Outcomes) -> Kind:
+        """Other rows or outcomes, in the same columns."""
+        other = kind.__new__(kind)
+        vars(other).update(vars(self))
         other._hold(table, outcomes)
+        if other.n_outputs != self.n_outputs:
+            other.columns = self.features.repeated(other.n_outputs)
         return other
+
+    def _with(self, table: Table, outcomes: Outcomes) -> Self:
+        return self._as(type(self), table, outcomes)
 
     @property
     def rows_read(self) -> int:

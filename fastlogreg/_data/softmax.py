@@ -4,10 +4,8 @@ Adding one vector to every class's parameters changes no probability. Solvers st
 classes sum to zero, which is where a penalised optimum lies.
 """
 
-import copy
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from .._kernels.sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUC
 from .._linalg import PRECISION, Cholesky, gram, gram_row_cycles
 from .._types import Array, Floats, PerRow
 from .binary import BinaryData
-from .hessians import NEGLIGIBLE, choose_rows, kept_in
+from .hessians import choose_rows, kept_in
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, T, TwoClassData, dual_bound
 from .rows import Computed, Outcomes
@@ -93,7 +91,6 @@ class SoftmaxData(InMemoryData):
             self, lambda run: np.einsum("ik->i", curvatures.values(run)), n_rows, scale, keep
         )
         held, summed = map(np.concatenate, zip(*(found[at] for at in sorted(found)), strict=True))
-        held[held < NEGLIGIBLE] = 0.0
         # What stands for each kept row's own weight, over the total.
         weights = np.divide(weights, summed, out=np.zeros(len(rows)), where=summed > 0)
         weights /= self.total_weight
@@ -149,11 +146,9 @@ class SoftmaxData(InMemoryData):
         curvatures = self._sweep(CURVATURE, parameters, self.outcomes.weights).values()
         # At zero, a binary row's curvature is a quarter of its weight.
         curvatures *= 4
-        view: Any = copy.copy(self)
-        view.__class__, view.n_outputs, view.columns = BinaryData, 1, self.features
         totals, origin = (self.total_weight, 0.0), np.zeros(self.features.width)
         return [
-            (view._with(self.table, Outcomes(NOTHING, weights, NOTHING, totals)), origin)
+            (self._as(BinaryData, self.table, Outcomes(NOTHING, weights, NOTHING, totals)), origin)
             for weights in curvatures.T
         ]
 

@@ -39,7 +39,10 @@ class SoftmaxSweep:
         self._labels, self._weights, self._offsets = labels, weights, offsets
         if not isinstance(parameters, tuple):
             parameters = parameters[:, 0], parameters[:, 1:]
-        self._classes, self._parameters = len(parameters[1]), by_feature(*parameters, mode)
+        self._classes, self._parameters = (
+            len(parameters[1]),
+            by_feature(parameters[0], parameters[1], mode),
+        )
 
     def _run(self, rows: slice | None, out: Array) -> Floats:
         table, lanes = self._table, self._parameters.shape[1]

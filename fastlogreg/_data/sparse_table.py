@@ -1,11 +1,22 @@
 """A CSR matrix, read where it lies."""
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._kernels.sparse import COUNT, GREATEST, LEAST, add_pair_products, scatter, survey
+from .._kernels.sparse import (
+    GREATEST,
+    LAST_ROW,
+    LEAST,
+    REPEATED,
+    ROWS,
+    SMALLEST,
+    add_pair_products,
+    scatter,
+    survey,
+)
 from .._linalg import padded_widths
 from .._threads import parallel_map, threads_for
 from .._types import Array, Floats, PerRow
@@ -20,6 +31,21 @@ _BLOCK = 64
 _PAIR_CYCLES = 0.75
 _PRIVATE_GRAM_BYTES, _MAX_GROUPS = 2**25, 64
 _PAIRS_PER_CALL = 2**24
+
+
+def damaged(cause: str) -> ValueError:
+    return ValueError(f"X is a damaged sparse matrix: {cause}.")
+
+
+@dataclass(slots=True)
+class Survey:
+    """The stored entries of each column."""
+
+    filled: Floats  # the share of rows that have one
+    full: Array  # whether each row has just one
+    least: Floats
+    greatest: Floats
+    smallest: Floats  # in size, zero aside
 
 
 class SparseTable(Table):
@@ -54,9 +80,22 @@ class SparseTable(Table):
         starts = self._starts[rows.start : rows.stop + 1]
         if not self.in_place:
             entries = slice(starts[0], starts[-1])
-            values = np.ascontiguousarray(values[entries], self.dtype)
-            index_type = np.int32 if indices.dtype == np.int32 else np.int64
-            indices, starts = np.ascontiguousarray(indices[entries], index_type), starts - starts[0]
+            values, indices, starts = values[entries], indices[entries], starts - starts[0]
+            if values.dtype == bool:
+                # Repeated truths are one truth, as in SciPy.
+                merged = type(self.X)(
+                    (values, indices, starts), (len(starts) - 1, self.n_features), copy=True
+                )
+                merged.sum_duplicates()
+                values, indices, starts = (
+                    merged.data,
+                    merged.indices,
+                    merged.indptr.astype(np.int64),
+                )
+            values = np.ascontiguousarray(values, self.dtype)
+            indices = np.ascontiguousarray(
+                indices, np.int32 if indices.dtype == np.int32 else np.int64
+            )
         return values, indices, starts, NOTHING if shift is None else shift, squared
 
     def _picked(self, rows: Array, shift: Floats) -> tuple[tuple[Any, ...], Array]:
@@ -74,7 +113,7 @@ class SparseTable(Table):
         return not self.in_place
 
     def dense_rows(self, rows: Array | slice) -> Floats:
-        return self.X[rows].astype(np.float64).toarray()
+        return self.X[rows].toarray().astype(np.float64, copy=False)
 
     def gather(
         self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
@@ -108,37 +147,50 @@ class SparseTable(Table):
             half += other
         return half + half.T
 
-    def survey(self, weights: PerRow) -> tuple[Array, Floats, Floats]:
-        """Which columns have just one entry in each weighted row, and each one's range."""
+    def survey(self, weights: PerRow) -> Survey:
+        """One read of the rows that have weight. It refuses any entry that is not valid."""
         chunk = 2 * self._chunk if self.n_rows >= 4 * self._chunk else self._chunk
         chunk = max(chunk, self.n_rows // _MAX_GROUPS)
 
         def run(index: int) -> tuple[Floats, int]:
             rows = slice(index * chunk, min(self.n_rows, (index + 1) * chunk))
-            found, given = np.zeros((self.n_features, 4)), part(weights, rows)
+            found, given = np.zeros((self.n_features, LAST_ROW + 1)), part(weights, rows)
             if (row := survey(self._rows(rows, None), given, found)) >= 0:
                 self._refuse(rows.start + row)
-            return found, rows.stop - rows.start if given is NOTHING else int(
-                np.count_nonzero(given)
-            )
+            return found, len(given[given > 0]) if len(given) else rows.stop - rows.start
 
         parts = parallel_map(run, -(-self.n_rows // chunk), self.threads())
-        full = np.ones(self.n_features, bool)
-        least, greatest = np.full(self.n_features, np.inf), np.full(self.n_features, -np.inf)
+        counts, repeats = np.zeros((2, self.n_features))
+        least, smallest = np.full((2, self.n_features), np.inf)
+        greatest = -least
         for found, weighted in parts:
             if weighted:
-                full &= found[:, COUNT] == weighted
+                counts += found[:, ROWS]
+                repeats += found[:, REPEATED]
                 np.minimum(least, found[:, LEAST], out=least)
                 np.maximum(greatest, found[:, GREATEST], out=greatest)
-        return full, least, greatest
+                np.minimum(smallest, found[:, SMALLEST], out=smallest, where=found[:, SMALLEST] > 0)
+        filled = counts / sum(weighted for _, weighted in parts)
+        return Survey(filled, (filled == 1) & (repeats == 0), least, greatest, smallest)
+
+    def with_full_columns(self, columns: Array) -> "SparseTable":
+        """A copy in which those columns have just one entry in every row."""
+        given = self.X.tocoo()
+        rows = np.repeat(np.arange(self.n_rows, dtype=given.row.dtype), len(columns))
+        values = np.concatenate((given.data, np.zeros(len(rows), given.dtype)))
+        places = (
+            np.concatenate((given.row, rows)),
+            np.concatenate((given.col, np.tile(columns, self.n_rows))),
+        )
+        return SparseTable(type(given)((values, places), given.shape).tocsr(), self.n_threads)
 
     def _refuse(self, row: int) -> None:
         entries = slice(self._starts[row], self._starts[row + 1])
         for column, value in zip(self._indices[entries], self._values[entries], strict=True):
             if not 0 <= column < self.n_features:
-                raise ValueError(
-                    f"X is a damaged sparse matrix: row {row} has the column index {column}, which "
-                    f"is out of range for {self.n_features} columns."
+                raise damaged(
+                    f"row {row} has the column index {column}, which is out of range for "
+                    f"{self.n_features} columns"
                 )
             if not np.isfinite(value):
                 raise non_finite(describe(value), row, column)

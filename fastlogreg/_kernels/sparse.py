@@ -14,7 +14,7 @@ from .simd import add_to, load, opaque, prefetch, zeros
 from .tile import LANES
 
 # What `survey` finds of each column.
-COUNT, LEAST, GREATEST, LAST_ROW = range(4)
+ROWS, REPEATED, LEAST, GREATEST, SMALLEST, LAST_ROW = range(6)
 _AHEAD = 24
 # A vector over more columns than this outgrows the near caches.
 _CACHED_COLUMNS = 2**15
@@ -45,7 +45,7 @@ def _entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
 
 
 @helper
-def _ahead(rows: Any, at: Any) -> int:
+def _ahead(rows: Any, at: Any) -> Any:
     """The column of a later entry, whose cache lines are worth asking for now."""
     return np.int64(rows[1][min(at + np.uint64(_AHEAD), np.uint64(len(rows[1]) - 1))])
 
@@ -112,7 +112,7 @@ def add_class_products(
 def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
     """Fill a zeroed row of `found` for each column, from the rows that have weight.
 
-    A repeated entry makes its column's count NaN. Returns the first row with an entry that is not
+    Returns the first row with an entry that is not
     finite or not in range, or -1.
     """
     for row in range(len(rows[2]) - 1):
@@ -122,11 +122,14 @@ def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
             if not math.isfinite(value) or column != _index(rows, at):
                 return row
             if len(weights) == 0 or weights[row] > 0:
-                new = found[column, COUNT] == 0
-                found[column, COUNT] += math.nan if found[column, LAST_ROW] == row + 1 else 1.0
-                found[column, LEAST] = value if new else min(found[column, LEAST], value)
-                found[column, GREATEST] = value if new else max(found[column, GREATEST], value)
-                found[column, LAST_ROW] = row + 1
+                seen = found[np.int64(column)]
+                new = seen[ROWS] == 0
+                seen[REPEATED if seen[LAST_ROW] == row + 1 else ROWS] += 1
+                seen[LEAST] = value if new else min(seen[LEAST], value)
+                seen[GREATEST] = value if new else max(seen[GREATEST], value)
+                if value != 0:
+                    seen[SMALLEST] = min(seen[SMALLEST] or math.inf, abs(value))
+                seen[LAST_ROW] = row + 1
     return -1
 
 

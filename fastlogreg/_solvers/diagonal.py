@@ -50,8 +50,8 @@ class Diagonal:
     ) -> None:
         moments, scale = data.curvature_moments(parameters), data.columns.scale
         self.center, varying = moments.mean, scale > 0
-        # A column whose rows have all saturated would get a boundless step.
-        least = _LEAST_CURVATURE * moments.mass / np.where(varying, scale, 1.0) ** 2
+        # A column whose rows have all saturated would get a boundless step, with no penalty.
+        least = _LEAST_CURVATURE * (not ridge) * moments.mass / np.where(varying, scale, 1.0) ** 2
         diagonal = np.maximum(moments.mass * moments.variance + ridge, np.maximum(least, 1e-300))
         self._root = varying / np.sqrt(diagonal)
         self._mass, self._low_rank = max(moments.mass, 1e-300), None

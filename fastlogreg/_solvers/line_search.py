@@ -15,6 +15,8 @@ _LONGEST_TAIL = 16
 # No step is tried whose slope promises more than this many times the whole objective.
 _MOST_PROMISED = 30
 _MAX_TRIALS = 40
+# A slope this far reversed is no parabola's: some row has crossed to its wrong side.
+_WALL = -30
 # Values this close say nothing; the slope, which keeps its accuracy, decides between them.
 _BLUR = 1e5 * ROUNDING
 
@@ -44,7 +46,7 @@ def line_search(
             length *= min(100.0, max(2.0, 1 / (1 - slope))) if slope < 1 else 10.0
         elif best:
             return best
-        elif descent * length < ROUNDING * ROUNDING * start.value:
+        elif descent * length < ROUNDING * ROUNDING * start.value and not slope < _WALL:
             return None
         else:
             extend = False
@@ -57,4 +59,6 @@ def _shrinkage(rise: float, slope: float) -> float:
     if not (math.isfinite(rise) and -math.inf < slope < 0):
         return 0.1
     meeting = (-slope - rise) / (1 - slope)
-    return min(0.5, max(1e-3, min(meeting, 1 / (1 - slope)) if slope > -30 else meeting / 2))
+    if slope < _WALL:
+        return min(0.5, max(1e-12, 0.999 * meeting))
+    return min(0.5, max(1e-3, min(meeting, 1 / (1 - slope))))

@@ -1,7 +1,6 @@
 """Precondition and bound the gap where the whole Hessian is too large to factor."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,8 +33,12 @@ class MatrixFree:
     full_rank = False  # unknown
     provable = 1.0
 
-    def __init__(self, objective: Objective, blocks: Sequence[Diagonal]) -> None:
-        self._objective, self._blocks = objective, blocks
+    def __init__(self, objective: Objective, parameters: Floats, sketch_rows: int) -> None:
+        self._objective, self._built_at = objective, parameters
+        self._blocks = [
+            Diagonal(marginal, point, objective.ridge, sketch_rows)
+            for marginal, point in objective.data.marginals(parameters)
+        ]
         self._width = objective.data.columns.width
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
@@ -87,8 +90,17 @@ class MatrixFree:
                 rest = gradient - curvature.product(step) if step.any() else gradient.copy()
                 if (bound := self._penalty_bound(rest)) <= _MAX_LOOSENESS * decrement:
                     return bound + dot(gradient, step)
+        # Residuals are measured in the diagonal's units, and a stale one would hide some.
+        fresh = (
+            self
+            if self._built_at is point.parameters
+            else MatrixFree(self._objective, point.parameters, 0)
+        )
+        # An outlier's column can be far from its optimum and still add nothing to a residual.
+        if not largest_margin(data, fresh.solve(gradient)) <= _MAX_MOVE:
+            return math.inf
         noise = _NOISE * point.value
-        step, solved = self._conjugate_gradients(curvature, gradient, _NEWTON_FORCING, noise)
+        step, solved = fresh._conjugate_gradients(curvature, gradient, _NEWTON_FORCING, noise)
         if not (solved and largest_margin(data, step) <= _MAX_MOVE):
             return math.inf
         return _ESTIMATE_MARGIN * dot(gradient, step) / 2

@@ -11,7 +11,6 @@ import numpy as np
 from .._data.protocol import Data
 from .._linalg import PRECISION, gram_row_cycles
 from .._types import Floats
-from .diagonal import Diagonal
 from .factored import Factored
 from .matrix_free import MatrixFree
 from .objective import Objective, Point
@@ -81,11 +80,7 @@ def matrix_free(objective: Objective, parameters: Floats) -> MatrixFree:
     # As many full rows as hold X's entries, which for a dense X is its rows.
     rows = data.n_entries // max(1, data.n_features)
     rows = min(math.isqrt(_SKETCH_SQUARE * rows), rows // _SKETCH_SHARE, data.n_features // 2)
-    blocks = [
-        Diagonal(marginal, point, objective.ridge, rows if rows >= _LEAST_SKETCH else 0)
-        for marginal, point in data.marginals(parameters)
-    ]
-    return MatrixFree(objective, blocks)
+    return MatrixFree(objective, parameters, rows if rows >= _LEAST_SKETCH else 0)
 
 
 class Plan:

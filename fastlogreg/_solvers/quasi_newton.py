@@ -6,6 +6,7 @@ single sampled Hessian lasts the whole fit.
 
 import math
 
+from .._data.protocol import largest_margin
 from .._kernels.newton import NEARLY_POLISHED, POLISHED
 from .._kernels.vectors import dot
 from .factored import Factored
@@ -24,6 +25,8 @@ _SETTLED = 1e-4
 _SHORT_STEP = 0.2
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
+# Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
+_CREEP, _MAX_CREEPS = 0.25, 400
 # A new diagonal costs the secants too. It pays once, on arriving within this relative decrement
 # after the loss has halved, if that many steps remain; and then only after a long drift.
 _ARRIVED, _DIAGONAL_COST, _DIAGONAL_LIFE = 0.03, 20, 150
@@ -44,6 +47,10 @@ class QuasiNewton:
         self._aim()
         self.rate = 0.0
 
+    @property
+    def cut_short(self) -> bool:
+        return self._length < _SHORT_STEP
+
     def _aim(self) -> None:
         self._step = self._secants.solve(self.point.gradient, self.model.solve)
         self.decrement = dot(self.point.gradient, self._step)
@@ -52,7 +59,7 @@ class QuasiNewton:
         # Only the secants know the curvature in directions that an exact factor has lost.
         keep_secants = self.model.sloped and self.plan.exact and self._length >= 1
         self.plan.grow(growth)
-        model = self.plan.build(self.point, self.model, damped=self._length < _SHORT_STEP)
+        model = self.plan.build(self.point, self.model, damped=self.cut_short)
         self._length = 1.0
         self._adopt(model, keep_secants=keep_secants)
 
@@ -71,6 +78,22 @@ class QuasiNewton:
             arrived = self._built_at > 2 * value and self.decrement < _ARRIVED * value
             if (arrived and remaining > _DIAGONAL_COST) or self.age >= _DIAGONAL_LIFE:
                 self._adopt(self.plan.diagonal(self.point))
+
+    def creep(self) -> bool:
+        """Take a whole step on trust, if it moves some margin and the objective stays level.
+
+        Past a huge outlier's margin of about 35, its loss is under rounding while its curvature
+        still rules the Hessian. Newton's steps get clear of it, though nothing shows that they do.
+        """
+        objective = self.plan.objective
+        if not largest_margin(objective.data, self._step) > _CREEP:
+            return False
+        trial = objective.at(self.point.parameters - self._step)
+        if not trial.value <= self.point.value * (1 + 100 * ROUNDING):
+            return False
+        self.point = trial
+        self._aim()
+        return True
 
     def advance(self) -> bool:
         """Take a step, if any lowers the objective."""
@@ -113,7 +136,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
     plan, objective = solver.plan, solver.plan.objective
     data = objective.data
     least_decrement, idle, retry_under = math.inf, 0, math.inf
-    stop_reason = monitor(solver.point)
+    creeps, stop_reason = 0, monitor(solver.point)
     while True:
         point = solver.point
         if not objective.penalised and separates_completely(data, point):
@@ -144,12 +167,18 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         if stop_reason is not None:
             return judge(objective, point, tol, stop_reason)
 
+        if idle and creeps < _MAX_CREEPS and solver.creep():
+            creeps, stop_reason = creeps + 1, monitor(solver.point)
+            idle = int(solver.point.value >= point.value * (1 - 100 * ROUNDING))
+            continue
         if not solver.advance():
             idle += 1
             continue
         stop_reason = monitor(solver.point)
         if solver.point.value < point.value * (1 - ROUNDING) or solver.decrement < least_decrement:
             least_decrement, idle = min(least_decrement, solver.decrement / 2), 0
+        elif solver.cut_short and creeps < _MAX_CREEPS:
+            creeps += 1  # closing in on a row that holds its column in place
         elif plan.factors or solver.decrement < ROUNDING**1.5 * point.value:
             idle += 1
 
@@ -160,8 +189,8 @@ def _polish(solver: QuasiNewton, monitor: Monitor) -> Result:
         solver.rebuild_if_slow(POLISHED * solver.point.value)
         if not solver.advance():
             break
-        if monitor(solver.point) == "callback":
+        if (stop_reason := monitor(solver.point)) == "callback":
             return Result(solver.point, "callback", converged=True)
-        if before < NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
+        if stop_reason or before < NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
             break
     return Result(solver.point, "converged", converged=True)

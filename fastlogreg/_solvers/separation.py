@@ -17,6 +17,7 @@ from .plan import can_factor, matrix_free
 _SATURATED = 10.0
 # A direction must gain this much on some row, and lose no more than rounding on any.
 _REAL_GAIN, _ROUNDING_LOSS = 1e-3, 1e-6
+_ROUNDING_SHARE = 1e-9
 # The linear programme starts with no rows, and takes in the worst losers a round at a time.
 _MAX_ROUNDS, _ROWS_PER_ROUND = 50, 200
 _MAX_FREE_DIRECTIONS = 500
@@ -29,6 +30,16 @@ def _unit_hessian(data: Data, rows: Array) -> Factored:
         held,
         held.data.hessian(origin, data.n_rows, data.columns.scale[: data.columns.width], False),
     )
+
+
+def _cleaned(data: Data, directions: Floats) -> Floats:
+    """Without the parts that are rounding, which an outlier would turn into a gain."""
+    scale = data.columns.scale
+    sizes = np.abs(directions) / np.where(scale > 0, scale, np.inf)
+    sizes[..., :: data.columns.width] = 0.0
+    rounding = sizes < _ROUNDING_SHARE * sizes.max(axis=-1, keepdims=True)
+    rounding[..., :: data.columns.width] = False
+    return np.where(rounding, 0.0, directions)
 
 
 def _separates(data: Data, direction: Floats) -> bool:
@@ -102,15 +113,15 @@ def separating_direction(data: Data, point: Point, *, thorough: bool = False) ->
         held = matrix_free(
             Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters)
         )
-        guess = held.null_part(point.parameters)
+        guess = _cleaned(data, held.null_part(point.parameters))
         return guess if _separates(data, guess) else None
     hessian = _unit_hessian(data, holding)
     if hessian.full_rank:
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
-    if _separates(data, guess := hessian.null_part(point.parameters)):
+    if _separates(data, guess := _cleaned(data, hessian.null_part(point.parameters))):
         return _sparsest(data, guess, len(holding))
-    basis = hessian.null_basis()
+    basis = _cleaned(data, hessian.null_basis())
     basis[:, :: data.columns.width] *= data.fit_intercept
     direction = _search(data, basis, ~holding)
     return None if direction is None else _sparsest(data, direction, len(holding))
