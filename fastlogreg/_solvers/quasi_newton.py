@@ -80,20 +80,21 @@ class QuasiNewton:
                 self._adopt(self.plan.diagonal(self.point))
 
     def creep(self) -> bool:
-        """Take a whole step on trust, if it moves some margin and the objective stays level.
+        """Take a step on trust, whole or one unit of margin long, if the objective stays level.
 
         Past a huge outlier's margin of about 35, its loss is under rounding while its curvature
         still rules the Hessian. Newton's steps get clear of it, though nothing shows that they do.
         """
         objective = self.plan.objective
-        if not largest_margin(objective.data, self._step) > _CREEP:
+        if not (move := largest_margin(objective.data, self._step)) > _CREEP:
             return False
-        trial = objective.at(self.point.parameters - self._step)
-        if not trial.value <= self.point.value * (1 + 100 * ROUNDING):
-            return False
-        self.point = trial
-        self._aim()
-        return True
+        for length in sorted({1.0, min(1.0, 1 / move)}, reverse=True):
+            trial = objective.at(self.point.parameters - length * self._step)
+            if trial.value <= self.point.value * (1 + 100 * ROUNDING):
+                self.point = trial
+                self._aim()
+                return True
+        return False
 
     def advance(self) -> bool:
         """Take a step, if any lowers the objective."""
