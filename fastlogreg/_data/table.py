@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._kernels.sweep import GRADIENT, MARGINS, PADDING, sweep
+from .._kernels.sweep import GRADIENT, MARGINS, NO_NARROW_LABELS, PADDING, sweep
 from .._threads import parallel_map, threads_for
 from .._types import Array, Floats, PerRow
 
@@ -14,7 +14,7 @@ T = TypeVar("T")
 Operands = tuple[Any, Any, Any, Any, Any, int, int]
 
 NOTHING = np.empty(0)
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 # The pointwise maths of a row costs about as much as this many elements of X.
 ROW_COST = 8
@@ -35,8 +35,8 @@ def kernel_dtype(values: Array) -> type[np.floating]:
     return np.float32 if values.dtype.char in "ef" else np.float64
 
 
-def is_kernel_vector(values: PerRow) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype == _FLOAT64 and values.flags.contiguous
+def is_kernel_vector(values: PerRow, dtype: np.dtype[Any] = _FLOAT64) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype == dtype and values.flags.contiguous
 
 
 def part(values: PerRow, rows: slice) -> Floats:
@@ -147,6 +147,9 @@ class Table(ABC):
         first, last = (0, self.n_rows) if rows is None else (rows.start, rows.stop)
         results, chunk = np.empty(last - first) if mode >= MARGINS else NOTHING, self._chunk
         width = GRADIENT + 1 + PADDING + (0 if mode >= MARGINS and self.sparse else self.n_features)
+        narrow: PerRow = NO_NARROW_LABELS
+        if is_kernel_vector(labels, _FLOAT32):
+            labels, narrow = NOTHING, labels
 
         def run(here: slice) -> Floats:
             sums = np.zeros((1 - (here.start - here.stop) // chunk, width))
@@ -157,6 +160,7 @@ class Table(ABC):
                 chunk,
                 self._block,
                 part(labels, here),
+                narrow[here],
                 part(weights, here),
                 part(offsets, here),
                 results[here.start - first : here.stop - first],

@@ -31,6 +31,7 @@ def _either_float(ndim: int, layout: str, *, writable: bool = False) -> dict[obj
 
 
 Vector = Annotated[NDArray[np.float64], _array(types.float64, 1)]
+NarrowVector = Annotated[NDArray[np.float32], _array(types.float32, 1)]
 VectorOut = Annotated[NDArray[np.float64], _array(types.float64, 1, writable=True)]
 Matrix = Annotated[NDArray[np.float64], _array(types.float64, 2)]
 MatrixOut = Annotated[NDArray[np.float64], _array(types.float64, 2, writable=True)]

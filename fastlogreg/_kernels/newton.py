@@ -9,7 +9,7 @@ from typing import Any
 
 from .cholesky import factor_rows, substitute
 from .gram import add_outer_products, gather
-from .jit import Indices, Matrix, MatrixOut, Vector, VectorOut, helper, inner, kernel
+from .jit import Indices, Matrix, MatrixOut, NarrowVector, Vector, VectorOut, helper, inner, kernel
 from .simd import opaque
 from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, sweep
 from .thinning import dual_moves
@@ -41,6 +41,7 @@ def _fill(vector: Any, value: float) -> None:
 def newton(
     table: Matrix,
     labels: Vector,
+    narrow_labels: NarrowVector,
     weights: Vector,
     offsets: Vector,
     fit_intercept: bool,
@@ -85,6 +86,7 @@ def newton(
             n,
             _BLOCK,
             labels,
+            narrow_labels,
             given,
             added,
             out,

@@ -7,6 +7,8 @@ own prefetcher follows at the speed of memory; four adjacent rows at a time defe
 import math
 from typing import Any
 
+import numpy as np
+
 from . import pointwise
 from .jit import (
     Flag,
@@ -14,6 +16,7 @@ from .jit import (
     MaybeSparse,
     MaybeTable,
     MaybeVector,
+    NarrowVector,
     Vector,
     VectorOut,
     helper,
@@ -49,6 +52,7 @@ CURVATURE = 4  # weight * p (1 - p)
 LOSS_SUM, WEIGHT_SUM, RANGE_FLAG, OFFSET_FLAG, GRADIENT = range(5)
 # Vectors over the features end in this many spare elements, so that tiles can overrun them.
 PADDING = 16
+NO_NARROW_LABELS = np.empty(0, np.float32)
 
 MAX_BLOCK = 2048
 # exp is one long chain of dependent steps, so four registers go through it side by side.
@@ -89,6 +93,7 @@ def sweep(
     chunk: int,
     block: int,
     labels: Vector,
+    narrow_labels: NarrowVector,
     weights: Vector,
     offsets: Vector,
     out: VectorOut,
@@ -97,8 +102,9 @@ def sweep(
     """Sweep rows start to stop of X, which is `table` or its transpose, less `shift`, or `sparse`.
 
     `parameters` is the intercept, then the coefficients. The vectors over rows begin at `start`;
-    weights and offsets may be empty. `sums` comes zeroed, with a row for each chunk and one more
-    to work in. Sparse rows count as transposed, since they too are taken in order.
+    weights and offsets may be empty, and labels come in either float type, with the other empty.
+    `sums` comes zeroed, with a row for each chunk and one more to work in. Sparse rows count as
+    transposed, since they too are taken in order.
     """
     features, coef = len(parameters) - 1, sums[len(sums) - 1]
     if table is not None:
@@ -171,7 +177,10 @@ def sweep(
                         prefetch(table, feature, start + row + size)
                 margin = load(zero, margins, None, at, None)
                 minor = load(zero, odds, None, at, None)
-                label = load_dealt(zero, labels, row, spacing, count)
+                if len(labels) > 0:
+                    label = load_dealt(zero, labels, row, spacing, count)
+                else:
+                    label = load_dealt(zero, narrow_labels, row, spacing, count)
                 range_flag = pointwise.add_outside_unit(range_flag, label)
                 loss = pointwise.hinge(margin, label)
                 residual = pointwise.residual(margin, label, minor)

@@ -13,15 +13,16 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+# As Numba will choose them. Asking its target would build that at import, which is slow.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # float64 lanes in a register. 128-bit targets take two registers at a time, to fill their pipes.
-LANES = 8 if "+avx512f" in _FEATURES else 4
+LANES = 8 if "+avx512f" in _FEATURES.split(",") else 4
 
 I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.protocol import TwoClassData, dual_bound
 from .._kernels.newton import newton
-from .._kernels.sweep import GRADIENT, PADDING
+from .._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
 from .._kernels.vectors import dot
 from .._linalg import PRECISION, padded_widths
 from .objective import ROUNDING, Monitor, Objective, Point, Result
@@ -20,14 +20,18 @@ _NO_GRADIENT = np.empty(0)
 def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result | None:
     """The optimum to rounding, or None, with `monitor` untold, if the problem needs more care."""
     data = cast("TwoClassData", objective.data)
-    arrays, columns = data.arrays(), data.columns
+    (X, labels, weights, offsets), columns = data.arrays(), data.columns
     size, total = 1 + data.n_features, data.total_weight
     width, stride = padded_widths(size, np.float64)
     per_column, path = np.zeros((4, size)), np.zeros((_MAX_ITERATES + 1, size))
     values, ridges = np.empty(_MAX_ITERATES), objective.ridges * total
     path[0] = data.null_model()[0]
     count, passes, divergence, move = newton(
-        *arrays,
+        X,
+        labels,
+        NO_NARROW_LABELS,
+        weights,
+        offsets,
         data.fit_intercept,
         ridges,
         columns.center,
