@@ -12,20 +12,6 @@ from .table import padded
 
 # Kept rows cost 32 bytes each at the peak, and this many are as good as all.
 _MAX_ROWS = 2**19
-# A row is spent when its curvature, times its squared length, is this far under the largest.
-_SPENT, _MOST_SPENT_VALUES = 1e-20, 2**16
-
-
-def _without_spent_rows(data: InMemoryData, curvatures: Floats, scale: Floats) -> Floats:
-    """They add nothing, yet a short step changes their curvature enough to spoil the bound."""
-    limit = _SPENT * curvatures.max()
-    rows = np.flatnonzero((curvatures < limit) & (curvatures > 0))
-    if 0 < len(rows) * data.n_features <= _MOST_SPENT_VALUES:
-        lengths = (((data.table.dense_rows(rows) - data.stored_center) * scale[1:]) ** 2).sum(
-            axis=1
-        )
-        curvatures[rows[curvatures[rows] * lengths < limit]] = 0.0
-    return curvatures
 
 
 def choose_rows(
@@ -41,7 +27,7 @@ def choose_rows(
     """
     exact = min(2 * n_rows, _MAX_ROWS) >= data.n_rows
     if exact and not on_kept:
-        return np.arange(data.n_rows), _without_spent_rows(data, curvatures_of(None), scale)
+        return np.arange(data.n_rows), curvatures_of(None)
     share, center = min(n_rows, _MAX_ROWS) / data.n_rows, padded(data.stored_center)
 
     def choose(stratum: slice) -> tuple[Array, Floats]:

@@ -29,8 +29,6 @@ _SMALL_HESSIAN = 600e3
 # A Hessian takes as many rows as cost this many passes, within these limits for each column.
 _HESSIAN_PASSES = 1.5
 _ROWS_PER_COLUMN = (10, 2000)
-# Up to this many passes, all rows cost little more than choosing some, and save steps.
-_EXACT_PASSES = 6.5
 # A preconditioner that costs more passes than this is built only once the diagonal proves slow.
 DEAR = 60
 # A sketch of m rows costs m² / 10n passes to build and 2m / n to apply, and holds m / n of X.
@@ -90,8 +88,6 @@ class Plan:
         fewest, most = (count * (1 + _size(data)) for count in _ROWS_PER_COLUMN)
         affordable = _HESSIAN_PASSES * _pass_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
-        if data.n_rows * self._row_cycles() <= _EXACT_PASSES * _pass_cycles(data):
-            self.n_rows = min(data.n_rows, most)
         self.factors, self._literal = can_factor(data), False
 
     def _row_cycles(self) -> float:
