@@ -1,7 +1,10 @@
 """The package's maths in plain NumPy: slow, unchecked, and short enough to verify by eye.
 
-Arguments mean what they do in the package. Labels are in [0, 1], and all is done in float64.
+Arguments mean what they do in the package. X is dense, and all is done in float64. Labels are in
+[0, 1] or, for the softmax, class indices; `coef` then has a row for each class.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +15,7 @@ __all__ = [
     "hessian",
     "log_loss",
     "log_sigmoid",
+    "log_softmax",
     "loss_and_gradient",
     "sigmoid",
 ]
@@ -27,8 +31,22 @@ def _weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     return np.ones(n_rows) * _floats(1 if sample_weight is None else sample_weight)
 
 
-def _margins(X: Floats, coef: ArrayLike, intercept: float, offset: ArrayLike | None) -> Floats:
-    return X @ _floats(coef) + intercept + _floats(0 if offset is None else offset)
+def _margins(X: Floats, coef: ArrayLike, intercept: ArrayLike, offset: ArrayLike | None) -> Floats:
+    return X @ _floats(coef).T + _floats(intercept) + _floats(0 if offset is None else offset)
+
+
+def _zeros(X: Floats, y: ArrayLike) -> Floats:
+    """The intercept and then the coefficients: in a row for each class, if a label exceeds 1."""
+    last = _floats(y).max()
+    return np.zeros((int(last) + 1, 1 + X.shape[1]) if last > 1 else 1 + X.shape[1])
+
+
+def _joined(intercept: ArrayLike, coef: Floats) -> Floats:
+    return np.concatenate((_floats(intercept)[..., None], coef), axis=-1)
+
+
+def _plain(intercept: Floats) -> Any:
+    return intercept if intercept.ndim else float(intercept)
 
 
 def sigmoid(z: ArrayLike) -> Floats:
@@ -43,10 +61,22 @@ def log_sigmoid(z: ArrayLike) -> Floats:
     return _floats(np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))))
 
 
+def log_softmax(z: ArrayLike) -> Floats:
+    """z - log(sum(exp(z))) in each row, arranged so that no exponent is positive."""
+    z = _floats(z)
+    z = z - z.max(axis=1, keepdims=True)
+    # The top class adds exactly 1 to the sum, which would round the others away.
+    others = np.exp(np.sort(z, axis=1)[:, :-1]).sum(axis=1, keepdims=True)
+    return _floats(z - np.log1p(others))
+
+
 def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-    """The weighted mean of -y log(p) - (1 - y) log(1 - p), for finite logits."""
+    """The weighted mean of -y log(p) - (1 - y) log(1 - p), or of -log(p[y]), for finite logits."""
     y, z = _floats(y), _floats(logits)
-    losses = -y * log_sigmoid(z) - (1 - y) * log_sigmoid(-z)
+    if z.ndim == 2:
+        losses = -log_softmax(z)[np.arange(len(y)), y.astype(int)]
+    else:
+        losses = -y * log_sigmoid(z) - (1 - y) * log_sigmoid(-z)
     return float(np.average(losses, weights=_weights(sample_weight, len(y))))
 
 
@@ -54,37 +84,47 @@ def loss_and_gradient(
     X: ArrayLike,
     y: ArrayLike,
     coef: ArrayLike,
-    intercept: float = 0.0,
+    intercept: ArrayLike = 0.0,
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> tuple[float, Floats, float]:
+) -> tuple[float, Floats, Any]:
     """The objective J, its gradient in `coef` and its derivative in `intercept`."""
     X, y, coef = _floats(X), _floats(y), _floats(coef)
     w, z = _weights(sample_weight, len(X)), _margins(X, coef, intercept, offset)
-    J = log_loss(y, logits=z, sample_weight=w) + l2 / 2 * (coef @ coef) / w.sum()
-    # This is p - y, but it does not cancel as p nears y.
-    residuals = w * ((1 - y) * sigmoid(z) - y * sigmoid(-z))
-    return float(J), (X.T @ residuals + l2 * coef) / w.sum(), float(residuals.sum() / w.sum())
+    J = log_loss(y, logits=z, sample_weight=w) + l2 / 2 * np.vdot(coef, coef) / w.sum()
+    # Both are p - y, but do not cancel as p nears y.
+    if z.ndim == 2:
+        log_p, own = log_softmax(z).T, np.arange(len(coef))[:, None] == y
+        residuals = w * np.where(own, np.expm1(log_p), np.exp(log_p))
+    else:
+        residuals = w * ((1 - y) * sigmoid(z) - y * sigmoid(-z))
+    by_intercept = _plain(residuals.sum(axis=-1) / w.sum())
+    return float(J), (residuals @ X + l2 * coef) / w.sum(), by_intercept
 
 
 def hessian(
     X: ArrayLike,
     coef: ArrayLike,
-    intercept: float = 0.0,
+    intercept: ArrayLike = 0.0,
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
 ) -> Floats:
-    """The second derivatives of J, with the intercept first. Labels play no part in them."""
+    """The second derivatives of J, class by class, intercept first. Labels play no part in them."""
     X = _floats(X)
     w, z = _weights(sample_weight, len(X)), _margins(X, coef, intercept, offset)
     design = np.column_stack((np.ones(len(X)), X))
-    curvatures = w * sigmoid(z) * sigmoid(-z)
-    penalty = np.diag([0.0] + [l2] * X.shape[1])
-    return _floats(((design.T * curvatures) @ design + penalty) / w.sum())
+    if z.ndim == 2:
+        p = np.exp(log_softmax(z)).T
+        curvatures = p[:, None] * (np.eye(len(p))[:, :, None] - p)
+    else:
+        curvatures = (sigmoid(z) * sigmoid(-z))[None, None]
+    blocks = [[(design.T * (w * each)) @ design for each in row] for row in curvatures]
+    penalty = np.diag(([0.0] + [l2] * X.shape[1]) * len(blocks))
+    return _floats((np.block(blocks) + penalty) / w.sum())
 
 
 def gradient_descent(
@@ -98,7 +138,7 @@ def gradient_descent(
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
-) -> tuple[Floats, float, Floats]:
+) -> tuple[Floats, Any, Floats]:
     """(coef, intercept, history) from θ ← θ - learning_rate * ∇J, starting at zero.
 
     To standardize, no column may be constant, and weights count as repeated rows.
@@ -113,11 +153,17 @@ def gradient_descent(
 
     def evaluate(theta: Floats) -> tuple[float, Floats]:
         J, by_coef, by_intercept = loss_and_gradient(
-            centred, y, theta[1:] / spread, theta[0], l2=l2, sample_weight=w, offset=offset
+            centred,
+            y,
+            theta[..., 1:] / spread,
+            theta[..., 0],
+            l2=l2,
+            sample_weight=w,
+            offset=offset,
         )
-        return J, np.append(by_intercept, by_coef / spread)
+        return J, _joined(by_intercept, by_coef / spread)
 
-    theta = np.zeros(1 + X.shape[1])
+    theta = _zeros(X, y)
     J, gradient = evaluate(theta)
     history = [J]
     for _ in range(max_iter):
@@ -127,8 +173,8 @@ def gradient_descent(
         history.append(J)
         if np.abs(step).sum() < tol:
             break
-    coef = theta[1:] / spread
-    return coef, float(theta[0] - mean @ coef), np.array(history)
+    coef = theta[..., 1:] / spread
+    return coef, _plain(theta[..., 0] - coef @ mean), np.array(history)
 
 
 def fit(
@@ -140,27 +186,33 @@ def fit(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     max_iter: int = 100,
-) -> tuple[Floats, float]:
+) -> tuple[Floats, Any]:
     """(coef, intercept) by Newton's method with step halving, where there is one optimum."""
     X = _floats(X)
-    free = slice(0 if fit_intercept else 1, None)
 
     def evaluate(theta: Floats) -> tuple[float, Floats]:
         J, by_coef, by_intercept = loss_and_gradient(
-            X, y, theta[1:], theta[0], l2=l2, sample_weight=sample_weight, offset=offset
+            X, y, theta[..., 1:], theta[..., 0], l2=l2, sample_weight=sample_weight, offset=offset
         )
-        return J, np.append(by_intercept, by_coef)
+        return J, _joined(by_intercept, by_coef)
 
-    theta = np.zeros(1 + X.shape[1])
+    theta = _zeros(X, y)
+    width = theta.shape[-1]
+    free = (np.arange(theta.size) % width > 0) | fit_intercept
     for _ in range(max_iter):
         J, gradient = evaluate(theta)
-        H = hessian(X, theta[1:], theta[0], l2=l2, sample_weight=sample_weight, offset=offset)
+        H = hessian(
+            X, theta[..., 1:], theta[..., 0], l2=l2, sample_weight=sample_weight, offset=offset
+        )
+        if theta.ndim == 2:
+            # Moving all classes together changes no probability. This keeps their sum at zero.
+            H += np.kron(np.ones((len(theta), len(theta))), np.diag(H.diagonal()[:width]))
         step = np.zeros_like(theta)
-        step[free] = np.linalg.solve(H[free, free], gradient[free])
+        step.flat[free] = np.linalg.solve(H[free][:, free], gradient.flat[free])
         # This close, rounding hides any fall in J, and a full step squares the error.
-        if gradient @ step <= 1e-13 * J:
+        if np.vdot(gradient, step) <= 1e-13 * J:
             theta -= step
-            return theta[1:], float(theta[0])
+            return theta[..., 1:], _plain(theta[..., 0])
         while evaluate(theta - step)[0] > J:
             step /= 2
         theta -= step
