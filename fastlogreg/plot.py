@@ -11,7 +11,7 @@ from ._data.in_memory import table_for
 from ._functions import log_sigmoid, sigmoid
 from ._inputs import as_array, as_matrix, as_number, one_per_row
 from ._model import Model
-from ._types import Array, Floats
+from ._types import Array, Floats, MatrixLike
 
 try:
     from matplotlib.artist import Artist
@@ -88,7 +88,7 @@ def _rows_by_class(y: ArrayLike, classes: Array, n_rows: int) -> list[Array]:
 
 def decision_boundary(
     model: Model,
-    X: ArrayLike,
+    X: MatrixLike,
     y: ArrayLike,
     *,
     feature_map: Callable[[Floats], ArrayLike] | None = None,
@@ -100,8 +100,8 @@ def decision_boundary(
     """Scatter two features by class, shade the probability, and draw where it is one half.
 
     Args:
-        model: A fitted model.
-        X: Rows of the two features.
+        model: A fitted model of two classes.
+        X: Rows of the two features, dense or sparse.
         y: Each row's class.
         feature_map: Turns rows of the two features into rows of the model's columns, such as
             their monomials. The boundary may then curve.
@@ -109,7 +109,11 @@ def decision_boundary(
         class_names: The legend's names for `model.classes`, in that order.
         offset: The offset at which to draw a model that was fitted with one.
     """
-    points = as_matrix(X).astype(np.float64)
+    if len(model.classes) != 2:
+        raise ValueError(
+            f"The model must have two classes to be drawn, but has {len(model.classes)}."
+        )
+    points = as_matrix(X)
     if points.shape[1] != 2:
         raise ValueError(f"X must have two columns to be drawn, but has {points.shape[1]}.")
     if feature_map is None and len(model.coef) != 2:
@@ -117,7 +121,9 @@ def decision_boundary(
             f"The model was fitted on {len(model.coef)} columns. Pass the feature_map that makes "
             "them from the two in X."
         )
-    table_for(points, None).require_finite()
+    table = table_for(points, None)
+    table.require_finite()
+    points = table.dense_rows(np.arange(table.n_rows))
     masks = _rows_by_class(y, model.classes, len(points))
     if feature_names is None:
         feature_names = list(getattr(X, "columns", ("feature 0", "feature 1")))

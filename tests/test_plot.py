@@ -10,6 +10,7 @@ from matplotlib.collections import PathCollection
 from matplotlib.contour import ContourSet
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastlogreg as flr
 from fastlogreg import plot, reference
@@ -144,3 +145,16 @@ def test_a_wider_model_asks_for_a_feature_map(make_model, ax):
 def test_without_matplotlib_the_error_names_the_extra(python_in_tmp):
     script = "import sys; sys.modules['matplotlib'] = None; from fastlogreg import plot"
     assert "fastlogreg[plot]" in python_in_tmp("-c", script, status=1).stderr.splitlines()[-1]
+
+
+def test_a_boundary_takes_sparse_rows(fitted, ax):
+    model, X, y = fitted
+    plot.decision_boundary(model, sparse.coo_array(X), y, ax=ax)
+    drawn = [each.get_offsets() for each in ax.collections if isinstance(each, PathCollection)]
+    assert_array_equal(np.vstack(drawn), X[np.argsort(y, kind="stable")])
+
+
+def test_a_boundary_refuses_many_classes(fitted, ax):
+    X, y = fitted[1], np.arange(100) % 3
+    with pytest.raises(ValueError, match="must have two classes to be drawn, but has 3"):
+        plot.decision_boundary(flr.fit(X, y), X, y, ax=ax)
