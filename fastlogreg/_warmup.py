@@ -1,12 +1,14 @@
 """`warmup`: compile ahead of the first call."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
 from ._fit import fit
 from ._functions import log_loss, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
+from ._types import Array
 
 _FLOATS = (np.float64, np.float32)
 # Rows, columns and the columns' distance from zero. Each takes a route with kernels of its own.
@@ -17,6 +19,38 @@ _PROBLEMS = (
     (600, 100, 0.0),  # float32 panels
     (20, 300, 0.0),  # the row space
 )
+# Sparse rows, columns, the share that is stored, and the classes. Two classes need enough rows to
+# pass the small route, which reads a dense copy.
+_SPARSE_PROBLEMS = (
+    (4000, 40, 0.05, 2),  # a Hessian from pairs of entries
+    (600, 100, 1.0, 2),  # float32 panels
+    (200, 3, 1.0, 3),  # the softmax, and float64 panels
+)
+
+
+class _Compressed:
+    """As much of a CSR matrix as a fit reads: importing SciPy's adds a warning filter."""
+
+    format, ndim = "csr", 2
+
+    def __init__(self, dense: Array, index_type: type) -> None:
+        rows, columns = dense.nonzero()
+        self.shape, self.dtype = dense.shape, dense.dtype
+        self.data, self.indices = dense[rows, columns], columns.astype(index_type)
+        self.indptr = rows.searchsorted(np.arange(len(dense) + 1))
+
+    def tocsr(self) -> "_Compressed":
+        return self
+
+
+def _call_each(X: Any, y: Array) -> None:
+    # One thread, so that none is left behind. The penalty makes sure of an optimum, and so of no
+    # warning: silencing one would change the filters of the host's other threads.
+    model = fit(X, y, l2=1.0, n_threads=1)
+    gradient_descent(X, y, l2=1.0, init=model, callback=lambda _: True, n_threads=1)
+    loss_and_gradient(X, y, model.coef, model.intercept, n_threads=1)
+    model.predict_proba(X, n_threads=1)
+    log_loss(y, logits=model.decision_function(X, n_threads=1))
 
 
 def warmup() -> None:
@@ -32,11 +66,14 @@ def warmup() -> None:
         values = generator.standard_normal((n_rows, n_features))
         y = generator.random(n_rows) < sigmoid(values[:, 0])
         rows = (values + center).astype(dtype)
-        # One thread, so that none is left behind. The penalty makes sure of an optimum, and so of
-        # no warning: silencing one would change the filters of the host's other threads.
-        for X in (rows, np.asfortranarray(rows)):
-            model = fit(X, y, l2=1.0, n_threads=1)
-            gradient_descent(X, y, l2=1.0, init=model, callback=lambda _: True, n_threads=1)
-            loss_and_gradient(X, y, model.coef, model.intercept, n_threads=1)
-            model.predict_proba(X, n_threads=1)
-            log_loss(y, logits=model.decision_function(X, n_threads=1))
+        _call_each(rows, y)
+        _call_each(np.asfortranarray(rows), y)
+    # The softmax reads every dense X as float64, with any strides.
+    _call_each(generator.standard_normal((200, 3)), np.arange(200) % 3)
+
+    for dtype, index_type, (n_rows, n_features, share, classes) in itertools.product(
+        _FLOATS, (np.int32, np.int64), _SPARSE_PROBLEMS
+    ):
+        values = generator.standard_normal((n_rows, n_features), dtype)
+        X = _Compressed(values * (generator.random(values.shape) < share), index_type)
+        _call_each(X, np.arange(n_rows) % classes)

@@ -22,6 +22,22 @@ def problem(n_rows, n_features, dtype=np.float64, order="C", center=0.0):
     return np.asarray(X, order=order), y
 
 
+def recast(X, classes, index_type=None, share=0.1):
+    """X and labels of that many classes; with an `index_type`, a share of X's entries as CSR."""
+    generator = np.random.default_rng(classes)
+    if index_type:
+        # Imported late, as other tests watch what the package imports.
+        from scipy.sparse import csr_array
+
+        X = X * (generator.random(X.shape) < share)
+    y = (X[:, np.arange(classes) % X.shape[1]] + generator.gumbel(size=(len(X), classes))).argmax(1)
+    y[:classes] = range(classes)
+    if index_type:
+        X = csr_array(X)
+        X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
+    return X, y
+
+
 def answer(X, y, n_threads=None, l2=1.0):
     """A digest of every bit of a fit and of what is computed from it."""
     model = flr.fit(X, y, l2=l2, n_threads=n_threads)

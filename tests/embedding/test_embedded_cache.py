@@ -82,6 +82,32 @@ def test_nothing_compiles_after_warmup(warm):
     assert warm.run(script) == "[]"
 
 
+def test_nothing_compiles_after_warmup_for_sparse_rows_or_many_classes(warm):
+    script = """
+        import itertools, warnings
+        compiled = watch_compiler()
+        warnings.simplefilter("ignore", flr.ConvergenceWarning)
+        shapes = [(30, 1), (500, 20), (40_000, 5), (1500, 100), (40, 300), (60, 2100)]
+        storages = [(3, None), (2, np.int32, 0.05), (2, np.int64, 1), (3, np.int64), (3, np.int32)]
+        for shape, (dtype, order, center), storage in itertools.product(
+            shapes, [(np.float32, "F", 0), (np.float64, "C", 5000)], storages
+        ):
+            X, y = recast(problem(*shape, dtype, order, center)[0], *storage)
+            each = np.linspace(0.5, 2, len(y), dtype=dtype)
+            model = flr.fit(X, y, l2=0.1, sample_weight=each, offset=1, max_iter=8)
+            flr.fit(X, y, class_weight="balanced", fit_intercept=False, max_iter=2)
+            flr.gradient_descent(X, y, l2=1, max_iter=2)
+            for rows in (X, X[::-2], X[:1], X[:0], X.astype(np.int32)):
+                model.predict(rows, offset=0)
+                model.predict_log_proba(rows, offset=0)
+            flr.loss_and_gradient(X, y, model.coef, l2=1, sample_weight=each)
+            logits = model.decision_function(X, offset=0).astype(dtype, order)
+            flr.log_loss(y, logits=logits, sample_weight=each)
+        print(compiled)
+    """
+    assert warm.run(script) == "[]"
+
+
 def test_warmup_reaches_every_kernel(warm):
     sources = "".join(file.read_text(encoding="utf-8") for file in warm.kernels.glob("*.py"))
     kernels = set(re.findall(r"^@kernel\ndef (\w+)", sources, re.MULTILINE))

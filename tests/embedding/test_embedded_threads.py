@@ -87,6 +87,34 @@ def test_the_bits_depend_on_no_thread_count(warm, shape, l2):
     assert warm.run(script, PYTHONHASHSEED=1) == warm.run(script, PYTHONHASHSEED=2)
 
 
+@pytest.mark.parametrize(
+    ("shape", "storage", "l2"),
+    [
+        pytest.param((20_000, 12), "4", 0, id="softmax-thinned"),
+        pytest.param((200_000, 4), "3", 0, id="softmax-sampled"),
+        pytest.param((100, 3000), "3", 1, id="softmax-row-space"),
+        pytest.param((2000, 110), "20", 100, id="softmax-products"),
+        pytest.param((30_000, 100), "2, np.int32", 0, id="sparse-pairs"),
+        pytest.param((20_000, 20), "2, np.int64, 1", 0, id="sparse-panels"),
+        pytest.param((3000, 2500), "2, np.int64, 0.03", 1, id="sparse-products"),
+        pytest.param((20_000, 20), "3, np.int32, 0.4", 0, id="sparse-softmax"),
+        pytest.param((3000, 800), "5, np.int32", 10, id="sparse-softmax-products"),
+    ],
+)
+def test_the_bits_of_sparse_and_softmax_fits_depend_on_no_thread_count(warm, shape, storage, l2):
+    script = f"""
+        from threadpoolctl import threadpool_limits
+        flr._threads._MAX_WORKERS = 64  # as on a large machine
+        X, y = recast(problem(*{shape})[0], {storage})
+        answers = set()
+        for n_threads, blas in ((1, 1), (2, 4), (3, 1), (64, 2)):
+            with threadpool_limits(blas):
+                answers.add(answer(X, y, n_threads, {l2}))
+        print(len(answers))
+    """
+    assert warm.run(script) == "1"
+
+
 def test_descent_and_the_functions_depend_on_no_thread_count(warm):
     script = """
         flr._threads._MAX_WORKERS = 64
