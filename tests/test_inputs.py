@@ -233,9 +233,9 @@ def test_one_class_left_by_the_weights(call, valid, name):
 
 
 @each(FITS)
-def test_labels_that_make_no_two_classes(call, valid, name):
-    with pytest.raises(ValueError, match=r"^y has 3 classes"):
-        call(name, y=np.arange(N_ROWS) % 3)
+def test_labels_that_make_no_classes(call, valid, name):
+    with pytest.raises(ValueError, match=r"^y has 4097 classes, and the most is 4096"):
+        call(name, X=np.ones((4097, 1)), y=np.arange(4097))
     with pytest.raises(ValueError, match=r"^y has a missing label .* row 2"):
         call(name, y=["a", "b", None, "a"] * (N_ROWS // 4))
     with pytest.raises(ValueError, match=r"^y .* between 0 and 1 .* 1\.5 at row 7"):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastlogreg as flr
 from fastlogreg import reference
@@ -297,3 +298,93 @@ def test_gradient_descent(make_rows, dtype, order, shape, standardize, shift):
         coef, intercept, history = reference.gradient_descent(X, y, l2=0.5, **keywords)
         assert_allclose(model.history, history, rtol=1e-11)
         assert_allclose([model.intercept, *model.coef], [intercept, *coef], rtol=1e-9, atol=1e-13)
+
+
+def check_stored(make_model, X, dense, classes, seed=0, size=1, extras=True):
+    """The loss, the gradient and each prediction from X, against the reference on `dense`."""
+    rng, (n_rows, n_features) = np.random.default_rng(seed), dense.shape
+    outputs = (classes,) if classes > 2 else ()
+    coef = size * rng.normal(size=(*outputs, n_features)) / np.sqrt(max(1, n_features))
+    y, intercept = rng.integers(classes, size=n_rows), rng.normal(size=outputs)[()]
+    offset = rng.normal(size=(n_rows, *outputs)) if extras else None
+    weights = random_extras(n_rows)["sample_weight"] if extras else None
+    keywords = {"l2": 2.5 * extras, "sample_weight": weights, "offset": offset}
+    actual = flr.loss_and_gradient(X, y, coef, intercept, **keywords)
+    expected = reference.loss_and_gradient(dense, y, coef, intercept, **keywords)
+    for found, wanted in zip(actual, expected, strict=True):
+        assert_allclose(found, wanted, rtol=1e-11, atol=1e-12, strict=True)
+
+    margins = np.asarray(dense, float) @ coef.T + intercept + (offset if extras else 0)
+    loss = flr.log_loss(y, logits=margins, sample_weight=weights)
+    assert_allclose(loss, reference.log_loss(y, logits=margins, sample_weight=weights), 1e-13)
+    by_class = margins if outputs else np.column_stack((0 * margins, margins))
+    model, logarithms = make_model(coef, intercept, range(classes)), reference.log_softmax(by_class)
+    assert_allclose(model.decision_function(X, offset=offset), margins, 1e-12, 1e-12, strict=True)
+    assert_allclose(model.predict_proba(X, offset=offset), np.exp(logarithms), 1e-11, 1e-300)
+    assert_allclose(model.predict_log_proba(X, offset=offset), logarithms, 1e-11, 1e-300)
+    assert_array_equal(model.predict(X, offset=offset), by_class.argmax(axis=1))
+
+
+def compressed(dense):
+    """CSR with poison around its arrays, in the one pair of types that this file compiles."""
+    X = sparse.csr_array(dense.astype(float))
+    X.data, X.indices = framed(X.data, "C"), framed(X.indices.astype(np.int32), "C")
+    return X
+
+
+@pytest.mark.parametrize("classes", range(2, 31))
+def test_each_class_count_around_blocks_and_registers(make_model, classes):
+    rng = np.random.default_rng(classes)
+    for n_rows in (1, 2, *around(4, 8, 64, 128)):
+        dense = random_values(rng, (n_rows, rng.integers(18)), "f8")
+        dense *= rng.random(dense.shape) < 0.6
+        for X in (framed(dense, "C"), framed(dense, "F"), compressed(dense)):
+            check_stored(make_model, X, dense, classes, extras=n_rows % 2 == 0)
+
+
+@given(case=cases(), classes=st.integers(3, 30), size=st.sampled_from([1, 0, 30]))
+def test_softmax_on_any_dtype_and_layout(make_model, case, classes, size):
+    (X, *_), extras = case
+    check_stored(make_model, X, X, classes, size=size, extras=bool(extras))
+
+
+@settings(max_examples=60)
+@given(
+    shape=st.tuples(st.sampled_from(ROWS), st.sampled_from(COLUMNS)),
+    classes=st.just(2) | st.integers(3, 30),
+    share=st.sampled_from([0.1, 0, 0.01, 1]),
+    size=st.sampled_from([1, 30]),
+    extras=st.booleans(),
+)
+def test_sparse_rows(make_model, shape, classes, share, size, extras):
+    rng = np.random.default_rng(shape)
+    dense = random_values(rng, shape, "f8") * (rng.random(shape) < share)
+    check_stored(make_model, compressed(dense), dense, classes, size=size, extras=extras)
+
+
+@pytest.mark.parametrize(
+    ("shape", "share", "classes"),
+    [((4001, 41), 0.1, 2), ((2001, 41), 1, 2), ((301, 5), 0.7, 5), ((41, 2101), 0.01, 2)],
+    ids=["pairs", "panels", "softmax", "products"],
+)
+def test_sparse_fits_end_with_no_gradient(shape, share, classes):
+    rng = np.random.default_rng(0)
+    dense, y = rng.normal(size=shape) * (rng.random(shape) < share), np.arange(shape[0]) % classes
+    model = flr.fit(compressed(dense), y, l2=1.0, tol=1e-14)
+    _, *gradients = reference.loss_and_gradient(dense, y, model.coef, model.intercept, l2=1.0)
+    assert_allclose(np.append(*gradients), 0, atol=1e-7)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("index", [-1, 3, 2**31 - 1, -(2**31)])
+def test_a_stray_index_is_never_followed(make_model, index, classes):
+    X, y = compressed(np.ones((6, 3))), np.arange(6) % classes
+    X.indices[7] = index
+    coef = np.ones((classes, 3) if classes > 2 else 3)
+    for call in (
+        lambda: flr.fit(X, y),
+        lambda: flr.loss_and_gradient(X, y, coef),
+        lambda: make_model(coef, 0.0, range(classes)).predict_proba(X),
+    ):
+        with pytest.raises(ValueError, match=f"row 2 has the column index {index},"):
+            call()

@@ -70,10 +70,6 @@ def kernel_tests(python_in_tmp, tmp_path):
     return run
 
 
-def test_with_bounds_checks(kernel_tests):
-    assert " passed" in kernel_tests(OVERRUN_IS_CAUGHT, NUMBA_BOUNDSCHECK="1")
-
-
 def test_on_a_generic_cpu(kernel_tests):
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert " passed" in kernel_tests(TARGET_IS.format("generic"), **target)
@@ -93,7 +89,7 @@ def test_with_eight_lanes_and_bounds_checks(kernel_tests, tmp_path):
     shutil.copytree(source, copy, ignore=shutil.ignore_patterns("__pycache__"))
     tile = copy / "_kernels" / "tile.py"
     tile.write_text(re.sub(r"(?m)^LANES = .*", "LANES = 8", tile.read_text("utf-8")), "utf-8")
-    check = "from fastlogreg._kernels.tile import LANES; assert LANES == 8"
+    check = "from fastlogreg._kernels.tile import LANES; assert LANES == 8" + OVERRUN_IS_CAUGHT
     assert " passed" in kernel_tests(check, PYTHONPATH=str(tmp_path), NUMBA_BOUNDSCHECK="1")
 
 

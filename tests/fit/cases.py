@@ -2,16 +2,17 @@
 
 import os
 import warnings
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit
 
 import fastlogreg as flr
 
-from .oracle import Case
+from .oracle import Case, SoftmaxCase
 
 
 def correlated(rng, n, d, correlation=0.5):
@@ -93,8 +94,49 @@ def random_case(seed, rows=(4, 400), columns=(1, 12)):
     return Case(X, y, l2, weights, offset, fit_intercept), tol
 
 
+def draw_classes(rng, X, classes, strength=1.5, bias=0.0):
+    """Labels from a softmax model, with at least one row of each class."""
+    margins = np.column_stack([signal(rng, X, strength) for _ in range(classes)]) + bias
+    y = (margins + rng.gumbel(size=margins.shape)).argmax(axis=1)
+    y[:classes] = np.arange(classes)
+    return y
+
+
+def case_of(X, y, *fields, **named):
+    return (SoftmaxCase if y.max() > 1 else Case)(X, y, *fields, **named)
+
+
+def random_stored_case(seed, rows=(12, 400), columns=(1, 12), classes=(3, 7)):
+    """`random_case` with more classes, sparse storage or both: the case, and `fit`'s options."""
+    case, tol = random_case(seed, rows, columns)
+    rng, X, weights = np.random.default_rng([seed, 1]), case.X, case.sample_weight
+    n, d = X.shape
+    if stored_sparse := rng.random() < 0.6:
+        shares = rng.choice([1, 0.5, 0.1], d, p=rng.dirichlet([1, 1, 1]))
+        case = replace(case, X=(X := X * (rng.random(X.shape) < shares)))
+    if not stored_sparse or rng.random() < 0.5:
+        count = min(n, rng.integers(*classes))
+        standard = (X - X.mean(axis=0, dtype=float)) / (X.std(axis=0, dtype=float) + 1e-300)
+        bias = rng.normal(size=count) * rng.choice([0, 1, 3])
+        y = draw_classes(
+            rng, standard * (np.ptp(X, axis=0) > 0), count, rng.choice([0, 1, 4]), bias
+        )
+        if weights is not None:
+            weights = np.where((np.arange(n) < count) & (weights == 0), 1, weights)
+        offset = None if case.offset is None else case.offset[:, None] * rng.random(count)
+        order = np.argsort(y if rng.random() < 0.3 else np.arange(n), kind="stable")
+        X, y, weights, offset = (a if a is None else a[order] for a in (X, y, weights, offset))
+        case = SoftmaxCase(X, y, case.l2, weights, offset, case.fit_intercept)
+    return case, {"tol": tol, "X": sparse.csr_array(X) if stored_sparse else X}
+
+
+def keywords(case):
+    return {each.name: getattr(case, each.name) for each in fields(case)}
+
+
 def fit(case, **options):
-    return flr.fit(**{each.name: getattr(case, each.name) for each in fields(case)}, **options)
+    """`options` may hold an X that stores the case's values in another way."""
+    return flr.fit(**keywords(case) | options)
 
 
 def fit_recording(case, **options):
@@ -107,7 +149,7 @@ def fit_recording(case, **options):
 def assert_within_tol(case, model, tol=None):
     if tol is None:
         tol = 1e-8 if case.X.dtype == np.float32 else 1e-10
-    gap, rounding = case.gap(model.coef, model.intercept), case.rounding()
+    gap, rounding = case.gap_and_rounding(model.coef, model.intercept)
     assert gap <= tol + rounding, f"gap over tol: {gap:.2e} > {tol:g}"
     assert gap >= -1e-13 - rounding, f"the oracle was beaten: {gap:.2e}"
 
@@ -126,7 +168,7 @@ def assert_separated(case, **options):
     outcome = model.converged, model.stop_reason, warned
     expected = False, "separation", [flr.SeparationWarning]
     assert outcome == expected, f"missed separation: {outcome}"
-    assert np.isfinite([*model.coef, model.intercept]).all()
+    assert np.isfinite(np.append(model.coef, model.intercept)).all()
     return model
 
 

@@ -92,6 +92,9 @@ class Case:
         curvatures = special.expit(best.margins) * special.expit(-best.margins)
         return 1e-14 + float(np.average(curvatures * blur**2, weights=weights) / best.value)
 
+    def gap_and_rounding(self, coef, intercept):
+        return self.gap(coef, intercept), self.rounding()
+
     @cached_property
     def optimum(self):
         """Damped Newton: float64 to get near, then long double residuals to finish."""
@@ -149,19 +152,23 @@ class Case:
             parameters, (margins, value) = parameters - length * step, trial
         return parameters, value, decrement
 
+    def _contests(self, basis):
+        """The rows whose margins a separating direction may raise, and those it may not move."""
+        y = self._rows[0]
+        pure = (y == 0) | (y == 1)
+        return basis[pure] * (2 * y[pure, None] - 1), basis[~pure]
+
     @cached_property
     def separated(self):
         """Whether some direction raises a row's fit and lowers none: a linear programme."""
         if self.l2 or not len(self._independent):
             return False
-        y = self._rows[0]
         basis = self._standard[0][:, self._independent].astype(float)
         # Only signs matter, so rows and columns may be rescaled to suit the LP's tolerances.
         for _ in range(3):
             basis /= np.maximum(linalg.norm(basis, axis=1, keepdims=True), 1e-300)
             basis = basis @ linalg.inv(np.linalg.qr(basis, mode="r"))
-        pure = (y == 0) | (y == 1)
-        signed, mixed = basis[pure] * (2 * y[pure, None] - 1), basis[~pure]
+        signed, mixed = self._contests(basis)
         answer = optimize.linprog(
             -signed.sum(axis=0),
             -signed,
@@ -175,6 +182,86 @@ class Case:
         if answer.status == 0 and -answer.fun > 1e-3 and (signed @ answer.x).min() > -1e-8:
             return True
         raise UndecidedError("The data is within the LP's tolerance of separation.")
+
+
+class SoftmaxCase(Case):
+    """A problem whose y holds class indices. Margins are relative to the heaviest class's."""
+
+    @cached_property
+    def _own(self):
+        y = self._rows[0]
+        return y[:, None] == np.arange(y.max() + 1)
+
+    def _contests(self, basis):
+        rows, rivals = np.nonzero(~self._own)
+        signs = self._own[rows] - np.eye(self._own.shape[1])[rivals]
+        signed = (signs[:, 1:, None] * basis[rows, None, :]).reshape(len(rows), -1)
+        return signed, signed[:0]
+
+    def gap_and_rounding(self, coef, intercept):
+        """Newton's method goes on from that point, until its own decrement vouches for it."""
+        (design, center, scale), (_, weights, offsets) = self._standard, self._rows
+        own, ridges = self._own, np.append(0, self.l2 / scale**2)
+        classes, heaviest = own.shape[1], np.argmax(weights @ own)
+        coef, intercept = coef.astype(LONG), intercept.astype(LONG)
+        point = np.column_stack((intercept + coef @ center, coef * scale))
+        columns = np.arange(not self.fit_intercept, len(ridges)) if self.l2 else self._independent
+        moving = np.ix_(np.arange(classes) != heaviest, columns)
+
+        def evaluate(point):
+            margins = design @ (point - point[heaviest]).T + offsets.reshape(len(own), -1)
+            margins -= margins.max(axis=1, keepdims=True)
+            odds = np.exp(margins)
+            others = np.sort(odds, axis=1)[:, :-1].sum(axis=1)
+            loss = weights @ (np.log1p(others) - margins[own])
+            return loss + (ridges * point**2).sum() / 2, odds / (1 + others[:, None])
+
+        first, p = evaluate(point)
+        value, least = first, np.inf
+        for _ in range(200):
+            residuals = np.where(own, -(p * ~own).sum(axis=1, keepdims=True), p)
+            gradient = ((residuals.T * weights) @ design + ridges * point)[moving]
+            step = np.zeros_like(point)
+            step[moving] = _softmax_step(
+                design[:, columns], weights, p, ridges[columns], heaviest, gradient
+            )
+            decrement = (gradient * step[moving]).sum()
+            if decrement < 1e-17 * value or least / 2 < decrement < 1e-15 * value:
+                break
+            least = min(least, decrement)
+            step -= step.mean(axis=0)
+            while (trial := evaluate(point - step))[0] > value * (1 + 1e-15):
+                step /= 2
+            point, (value, p) = point - step, trial
+        else:
+            raise UndecidedError(f"Newton ended at a relative decrement of {decrement / value}.")
+        blur = 4 * EPS * (np.abs(self.X[self.kept]) @ np.abs(coef).T + np.abs(intercept))
+        rounding = weights @ (p * (1 - p) * blur**2).sum(axis=1) / value
+        return float(first / value - 1), 1e-14 + float(rounding)
+
+
+def _softmax_step(design, weights, p, ridges, fixed, gradient):
+    """The Newton step of all classes but one, with the penalty on their spread about the mean."""
+    design, p, ridges = (each.astype(float) for each in (design, p, ridges))
+    classes, width = p.shape[1], len(ridges)
+    moving = np.delete(np.arange(classes), fixed)
+    roots = (np.sqrt(weights)[:, None] * p[:, moving])[:, :, None] * design[:, None, :]
+    roots = roots.reshape(len(p), -1)
+    hessian = -(roots.T @ roots)
+    for at, each in enumerate(moving):
+        curvatures = weights * p[:, each] * np.delete(p, each, axis=1).sum(axis=1)
+        block = slice(at * width, (at + 1) * width)
+        hessian[block, block] = (design.T * curvatures) @ design
+    hessian += np.kron(np.eye(classes - 1) - 1 / classes, np.diag(ridges))
+    unit = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1e-300))
+    hessian *= unit
+    hessian *= unit[:, None]
+    np.fill_diagonal(hessian, 1 + 1e-14)
+    upper, failed = linalg.lapack.dpotrf(hessian)
+    if failed:
+        raise UndecidedError("The Hessian is singular within rounding.")
+    step = unit * linalg.cho_solve((upper, False), unit * gradient.astype(float).ravel())
+    return step.reshape(gradient.shape)
 
 
 def _newton_step(design, curvatures, ridges, gradient):
