@@ -85,7 +85,7 @@ def describe_sparse_columns(
         center[far] = found.least[far] + spread[far]
 
         # Missing entries and outliers hide the rest from a range, but not from quartiles.
-        probe = np.sort(table.X[_probe_rows(table, weights)][:, common].toarray().astype(float), 0)
+        probe = np.sort(table.values_at(_probe_rows(table, weights), common), axis=0)
         middle, between = probe[_PROBE_ROWS // 2], probe[-1 - _QUARTILE] - probe[_QUARTILE]
         hidden = (between > 0) & (np.abs(middle) > _TOO_FAR * between)
     far = common[hidden]

@@ -39,6 +39,13 @@ class Columns:
     noise: Floats  # the rounding error of a stored value, as a share of that deviation
     width: int  # the parameters of one class
 
+    def level(self, step: Floats) -> Floats:
+        """Take out of a step, in place, what three or more classes have in common."""
+        if len(step) > self.width:
+            by_class = step.reshape(-1, self.width)
+            by_class -= by_class.mean(axis=0)
+        return step
+
     def repeated(self, times: int) -> "Columns":
         if times == 1:
             return self

@@ -115,6 +115,16 @@ class SparseTable(Table):
     def dense_rows(self, rows: Array | slice) -> Floats:
         return self.X[rows].toarray().astype(np.float64, copy=False)
 
+    def values_at(self, rows: Array, columns: Array) -> Floats:
+        """A few rows of some columns, which are given in rising order."""
+        values = np.zeros((len(rows), len(columns)))
+        for at, row in enumerate(rows.tolist()):
+            entries = slice(self._starts[row], self._starts[row + 1])
+            places = columns.searchsorted(self._indices[entries]) % len(columns)
+            wanted = self._values[entries] * (columns[places] == self._indices[entries])
+            values[at] = np.bincount(places, wanted.astype(np.float64), len(columns))
+        return values
+
     def gather(
         self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
     ) -> None:

@@ -14,8 +14,6 @@ from .vectors import add_multiple, change_units, dot_from
 _SUSPICIOUS = 1e-4
 # The curvature assumed of a column that has none, against the intercept's.
 _UNSEEN = 1e-4
-# The rounding error of a gradient's sum, whatever the columns' own.
-_SUM_NOISE = 1e-14
 # Rounding in the factor leaks at most this much of the other slopes into a lost direction.
 _LEAK = 1e-3
 
@@ -59,7 +57,7 @@ def factor_rows(
             for column in range(row + 1):
                 share = work[column] * work[column] * diagonal[column]
                 length += share
-                blur += share * (noise[column] * noise[column] + _SUM_NOISE * _SUM_NOISE)
+                blur += share * noise[column] * noise[column]
             error = precision * length + blur
             if length > 0:
                 weakest = min(weakest, pivot / error)

@@ -15,6 +15,10 @@ _SECANTS = 12
 _PROVABLE = 1e-4
 # Rounding adds to a margin at most this many times a typical value's, which allows for long tails.
 _ROUNDING_REACH, _LEAST_NOISE = 300, 1e-10
+# The rounding error of a gradient's sum: at most, and at least.
+_SUM_NOISE, _LEAST_SUM_NOISE = 1e-14, 1e-16
+# Lost directions are measured one by one, up to this many, and may move a margin this far.
+_MAX_MEASURED, _MAX_MOVE = 200, 0.5
 # When damped, no column alone moves a typical row's margin by more than this in one step.
 _TRUSTED_MOVE = 8.0
 # A ridge is capped here, in scaled columns, so that its products stay finite.
@@ -58,7 +62,7 @@ class Factored:
             self._damped = bool((least > diagonal).any())
             np.maximum(diagonal, least, out=diagonal)
         self.literal = literal
-        noise = data.columns.noise * (not literal)
+        noise = np.full(size, _LEAST_SUM_NOISE) if literal else data.columns.noise + _SUM_NOISE
         self.factor = Cholesky(matrix, noise, hessian.precision, data.n_threads, units)
         # How far the bound on the gap is expected to exceed the gap.
         self._looseness = data.n_rows / max(1, hessian.n_rows)
@@ -74,7 +78,7 @@ class Factored:
     def solve(self, gradient: Floats) -> Floats:
         step = gradient.copy()
         self.sloped = self.factor.solve(step)
-        return step
+        return self._objective.data.columns.level(step)
 
     @property
     def full_rank(self) -> bool:
@@ -95,22 +99,39 @@ class Factored:
         if self.sloped or self._damped:
             return math.inf
         objective = self._objective
-        if not (self.full_rank or self.literal or self._lost_are_collinear()):
+        gap, uneven = 0.0, self._scale * (1 + np.sqrt(np.arange(len(step))) % 1)
+        if not self.full_rank and self._reach(self.null_part(uneven)):
+            # Not collinear columns, then: uneven curvature has hidden a direction.
             self.needs_literal = True
-            return math.inf
-        gap = self.hessian.dual_gap(point.parameters, step, objective.data.total_weight)
+            gap = self._gap_along_lost(point) if self.literal else math.inf
+            if gap == math.inf:
+                return gap
+        gap += self.hessian.dual_gap(point.parameters, step, objective.data.total_weight)
         gap += dot(objective.ridges * step, step) / 2
         if gap < math.inf and decrement > 0:
             self._looseness = max(self._looseness, 2 * gap / decrement)
         return gap
 
-    def _lost_are_collinear(self) -> bool:
-        """False if a lost direction moves some margin: uneven curvature hid it, not rounding."""
-        uneven = self._scale * (1 + np.sqrt(np.arange(len(self._scale))) % 1)
-        data, direction = self._objective.data, self.null_part(uneven)
+    def _reach(self, direction: Floats) -> float:
+        """The most that the direction moves a margin, or zero if rounding explains that."""
+        data = self._objective.data
         deviations = np.abs(direction) / np.where(self._scale > 0, self._scale, 1.0)
         rounding = _ROUNDING_REACH * dot(deviations, data.columns.noise + _LEAST_NOISE)
-        return largest_margin(data, direction) <= rounding
+        return 0.0 if (reach := largest_margin(data, direction)) <= rounding else reach
+
+    def _gap_along_lost(self, point: Point) -> float:
+        """A product with the Hessian resolves curvature that the matrix itself cannot."""
+        if len(basis := self.null_basis()) > _MAX_MEASURED:
+            return math.inf
+        objective, gap = self._objective, 0.0
+        curvature = objective.data.curvature(point.parameters)
+        for direction in basis:
+            if (slope := abs(dot(point.gradient, direction))) and (reach := self._reach(direction)):
+                bend = dot(curvature.product(direction) + objective.ridges * direction, direction)
+                if not slope * reach <= _MAX_MOVE * bend:
+                    return math.inf
+                gap += slope * slope / bend
+        return gap
 
     def null_basis(self) -> Floats:
         """A row for each direction without curvature: one typical deviation of its lost column."""

@@ -14,6 +14,7 @@ from .secants import Secants
 # The secants do the work that a factor would, so there are as many as are cheap beside a pass.
 _SECANTS = (4, 100)
 _CYCLES_PER_SECANT_ELEMENT = 40
+_SECANT_BYTES = 2**22  # or a third of a byte for each entry of X
 # Past this ratio to the gap, the penalty's bound is out of reach, and Newton's estimate serves.
 _MAX_LOOSENESS = 1e8
 _ESTIMATE_MARGIN = 4.0
@@ -47,6 +48,7 @@ class MatrixFree:
         data, (fewest, most) = self._objective.data, _SECANTS
         size = len(data.columns.scale)
         affordable = int(data.pass_cycles() / (_CYCLES_PER_SECANT_ELEMENT * size))
+        affordable = min(affordable, max(_SECANT_BYTES, data.n_entries // 3) // (16 * size))
         return Secants(size, min(most, max(fewest, affordable)), rescale=True)
 
     def solve(self, gradient: Floats) -> Floats:
@@ -56,8 +58,7 @@ class MatrixFree:
         step = np.stack(
             [each.solve(slope) for each, slope in zip(self._blocks, slopes, strict=True)]
         )
-        step -= step.mean(axis=0)
-        return step.ravel()
+        return self._objective.data.columns.level(step.ravel())
 
     def row_scale(self) -> Floats:
         return np.mean([block.row_scale() for block in self._blocks], axis=0)

@@ -147,7 +147,8 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         if (expected <= allowed and solver.decrement <= retry_under) or idle:
             result = verdict(objective, solver.model, point, solver.decrement, tol)
             if result is not None:
-                polish = tol < ROUNDING or data.n_rows * data.n_features <= _POLISHED_ELEMENTS
+                small = data.n_rows * data.n_features <= _POLISHED_ELEMENTS
+                polish = tol < ROUNDING or (small and isinstance(solver.model, Factored))
                 if result.converged and polish and stop_reason is None:
                     return _polish(solver, monitor)
                 return result

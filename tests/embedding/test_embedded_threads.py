@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 
-from fastlogreg import _threads
+from fastlogreg import _cpu_limits, _threads
 
 from .hosts import TIMEOUT, linux_only
 
@@ -197,7 +197,7 @@ def test_a_large_fit_has_work_for_64_cores(warm):
 @pytest.fixture
 def _eight_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
-    monkeypatch.setattr(_threads, "cgroup_cores", lambda: None)
+    monkeypatch.setattr(_cpu_limits, "cgroup_cores", lambda: None)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
 
@@ -209,12 +209,12 @@ def _eight_cores(monkeypatch):
 )
 def test_the_default_follows_the_environment(monkeypatch, name, value, count):
     monkeypatch.setenv(name, value)
-    assert _threads.default_threads() == count
+    assert _cpu_limits.default_threads() == count
 
 
 @pytest.mark.usefixtures("_eight_cores")
 def test_the_least_limit_is_the_default_and_an_argument_overrides_it(monkeypatch):
-    monkeypatch.setattr(_threads, "cgroup_cores", lambda: 3)
+    monkeypatch.setattr(_cpu_limits, "cgroup_cores", lambda: 3)
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     assert [_threads.threads_for(1e9, given) for given in (None, 6)] == [3, 6]
 
@@ -256,7 +256,7 @@ def test_cgroup_quotas(tmp_path, groups, files, cores):
     for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert _threads.cgroup_cores(tmp_path) == cores
+    assert _cpu_limits.cgroup_cores(tmp_path) == cores
 
 
 def on_two_threads(function):
