@@ -221,6 +221,12 @@ def test_optimum_or_separation(seed):
     (assert_separated if case.separated else assert_optimal)(case, **options)
 
 
+@pytest.mark.parametrize("seed", [237, 784, 785])
+def test_many_classes_with_weights_over_twelve_orders(seed):
+    case, options = random_stored_case(seed, classes=(3, 9))
+    (assert_separated if case.separated else assert_optimal)(case, **options)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_fit_cut_short_claims_nothing_false(seed):
     case, options = random_stored_case(seed)
