@@ -33,7 +33,7 @@ class _Compressed:
 
     format, ndim = "csr", 2
 
-    def __init__(self, dense: Array, index_type: type) -> None:
+    def __init__(self, dense: Array, index_type: type[np.integer]) -> None:
         rows, columns = dense.nonzero()
         self.shape, self.dtype = dense.shape, dense.dtype
         self.data, self.indices = dense[rows, columns], columns.astype(index_type)
@@ -74,6 +74,6 @@ def warmup() -> None:
     for dtype, index_type, (n_rows, n_features, share, classes) in itertools.product(
         _FLOATS, (np.int32, np.int64), _SPARSE_PROBLEMS
     ):
-        values = generator.standard_normal((n_rows, n_features), dtype)
+        values = generator.standard_normal((n_rows, n_features)).astype(dtype)
         X = _Compressed(values * (generator.random(values.shape) < share), index_type)
         _call_each(X, np.arange(n_rows) % classes)
