@@ -33,7 +33,7 @@ class _Compressed:
 
     format, ndim = "csr", 2
 
-    def __init__(self, dense: Array, index_type: type[np.integer]) -> None:
+    def __init__(self, dense: Array, index_type: Any) -> None:
         rows, columns = dense.nonzero()
         self.shape, self.dtype = dense.shape, dense.dtype
         self.data, self.indices = dense[rows, columns], columns.astype(index_type)
