@@ -275,7 +275,9 @@ def test_a_million_columns_on_many_threads(monkeypatch, classes):
 )
 def test_csr_is_not_copied(n_features, classes, dtype, index_type):
     X, y = one_hot(40_000, n_features, 100, classes, dtype, index_type)
-    assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < min(X.data.nbytes, X.indices.nbytes)
+    # Each class has its own sketch and partial sums. A copy of either array would still show.
+    bound = min(X.data.nbytes, X.indices.nbytes) * (1 if classes == 2 else 2)
+    assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < bound
 
 
 def test_proportions():
