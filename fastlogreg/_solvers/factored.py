@@ -68,7 +68,7 @@ class Factored:
         self._looseness = data.n_rows / max(1, hessian.n_rows)
         # The relative gap from which a Newton step is short enough for the bound to hold.
         self.provable = _PROVABLE / self._looseness
-        self.needs_literal = False
+        self.needs_literal = self.trusts_lost = False
         # Whether the last vector solved had a real part where the curvature is unknown.
         self.sloped = False
 
@@ -100,7 +100,7 @@ class Factored:
             return math.inf
         objective = self._objective
         gap, uneven = 0.0, self._scale * (1 + np.sqrt(np.arange(len(step))) % 1)
-        if not self.full_rank and self._reach(self.null_part(uneven)):
+        if not (self.full_rank or self.trusts_lost) and self._reach(self.null_part(uneven)):
             # Not collinear columns, then: uneven curvature has hidden a direction.
             self.needs_literal = True
             gap = self._gap_along_lost(point) if self.literal else math.inf

@@ -154,7 +154,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
                 return result
             if stop_reason is None:
                 if idle > _MAX_IDLE:
-                    return stalled(objective, point)
+                    return stalled(objective, solver.model, point, tol)
                 # A bound that is merely looser than expected needs another step, not a Hessian.
                 if (
                     idle

@@ -1,6 +1,7 @@
 """The one stopping rule: a fit has converged when its gap over all rows is bounded by `tol`."""
 
 from .._kernels.vectors import dot
+from .factored import Factored
 from .objective import ROUNDING, Objective, Point, Result, StopReason
 from .plan import Plan, Preconditioner
 from .separation import separating_direction
@@ -19,11 +20,16 @@ def verdict(
     return Result(point, "converged", converged=True) if within else None
 
 
-def stalled(objective: Objective, point: Point) -> Result:
+def stalled(objective: Objective, model: Preconditioner, point: Point, tol: float) -> Result:
     """The end of a fit whose steps gain nothing, though no bound holds."""
     direction = None
     if not objective.penalised:
         direction = separating_direction(objective.data, point, thorough=True)
+    if direction is None and isinstance(model, Factored) and model.literal:
+        # With separation ruled out, a lost direction whose slope is rounding has no more to give.
+        model.trusts_lost = True
+        if model.gap_bound(point, 0.0) <= max(tol, ROUNDING) * point.value:
+            return Result(point, "converged", converged=True)
     return Result(point, "stalled" if direction is None else "separation", separating=direction)
 
 
