@@ -20,7 +20,7 @@ _MAX_SAMPLE_STEPS = 30
 # A sample may be separated where the data is not. This ridge, in rows' worth of curvature for a
 # typical deviation, holds its rare columns back.
 _SAMPLE_PRIOR = 0.25
-_ROW_SPACE_MAX_ITER = 1000
+_ROW_SPACE_MAX_ITER, _LEVEL_STEPS = 1000, 15
 
 
 def _from_sample(objective: Objective) -> QuasiNewton:
@@ -42,15 +42,22 @@ def _from_sample(objective: Objective) -> QuasiNewton:
     return QuasiNewton(plan, start, plan.factor(source, start, rough.model))
 
 
-def _limit(max_iter: int) -> Monitor:
-    seen = iter(range(max_iter))
-    return lambda point: "max_iter" if next(seen, None) is None else None
+def _until_level() -> Monitor:
+    """Stop once the objective no longer falls: a start needs no proof."""
+    values: list[float] = []
+
+    def monitor(point: Point) -> StopReason | None:
+        values.append(point.value)
+        level = len(values) > _LEVEL_STEPS and point.value > values[-_LEVEL_STEPS] * (1 - 1e-14)
+        return "max_iter" if level or len(values) > _ROW_SPACE_MAX_ITER else None
+
+    return monitor
 
 
 def _row_space_optimum(objective: Objective, tol: float) -> Point:
     space = objective.data.row_space(objective.ridge)
     # The bound over all columns is far looser than the gap, so this goes well past `tol`.
-    reduced = solve(space.data, objective.ridge, None, tol * 1e-5, _limit(_ROW_SPACE_MAX_ITER))
+    reduced = solve(space.data, objective.ridge, None, tol * 1e-5, _until_level())
     return objective.at(space.expand(reduced.point.parameters))
 
 

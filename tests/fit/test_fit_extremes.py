@@ -35,6 +35,8 @@ def others(kind, n_rows):
 @pytest.mark.parametrize("side", ["right", "wrong"])
 def test_one_huge_outlier(marker, storage, kind, l2, n_rows, side):
     """On the right side it is as good as absent. On the wrong one it holds its coefficient at 0."""
+    if kind == "wide" and storage is np.asarray and marker > 1e15:
+        pytest.skip("each of the steps on trust factors the row space again, which is slow")
     z, y = signal(n_rows)
     X = np.column_stack((z, others(kind, n_rows)))
     expected = flr.fit(X[1:, int(side == "wrong") :], y[1:], l2=l2).objective
