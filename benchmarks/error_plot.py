@@ -47,6 +47,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", help="the picture's path")
+    parser.add_argument("--peer", action="append", help="draw this peer alone; may be repeated")
     add_scale_option(parser)
     options = parser.parse_args()
     machine = prepare_process().partition(";")[0]
@@ -61,6 +62,7 @@ def main():
     peers = {
         peer.name: _curve(partial(peer.fit, data), judge, peer.tol_unit(data))
         for peer in installed_peers()
+        if peer.name in (options.peer or [peer.name])
         if peer.enters(data) and not peer.obstacle(data)
     }
     times = iter(race([call for calls, _ in peers.values() for call in calls], _ROUNDS, warm=True))
