@@ -1,7 +1,7 @@
 """Fast logistic regression: Numba kernels behind a thin NumPy API."""
 
 from importlib import import_module as _import_module
-from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 from ._fit import fit
 from ._functions import log_loss, log_sigmoid, loss_and_gradient, sigmoid
@@ -31,7 +31,24 @@ __all__ = [
 _LAZY_MODULES = ("plot", "reference")
 
 
-def __getattr__(name: str) -> _ModuleType:
+# Public names whose modules load on first use, which keeps the import as quick as Numba's own.
+_LAZY_NAMES = {
+    "Batches": "_batches",
+    "CrossValidation": "_cross_validation",
+    "Inference": "_inference",
+    "LogisticRegression": "_sklearn",
+    "LogisticRegressionCV": "_sklearn",
+    "RegularizationPath": "_path",
+    "fit_cv": "_cross_validation",
+    "fit_path": "_path",
+    "infer": "_inference",
+    "load": "_saving",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY_NAMES:
+        return getattr(_import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
     if name in _LAZY_MODULES:
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,12 +8,13 @@ from ._labels import ClassWeight
 from ._model import Model
 from ._problem import Callback, Init, Problem
 from ._solvers.route import solve
+from ._storages import Given
 from ._types import MatrixLike
 
 
 def fit(
     X: MatrixLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     l2: float = 0.0,
     sample_weight: ArrayLike | None = None,
@@ -25,6 +26,7 @@ def fit(
     init: Init = None,
     callback: Callback = None,
     n_threads: int | None = None,
+    device: str | None = None,
 ) -> Model:
     """Minimise J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights.
 
@@ -41,15 +43,15 @@ def fit(
         init: A `Model` or (coef, intercept) to start from.
         callback: Gets an `Iteration` for each entry of the history; True stops the fit.
         n_threads: The most threads to use. The result is the same, bit for bit, for any.
+        device: "cuda" uploads X to the GPU. None fits it where it lies.
 
     Warns:
         SeparationWarning: No optimum exists.
         ConvergenceWarning: The optimum was not reached.
     """
     tol = None if tol is None else as_number("tol", tol, least=0)
-    problem = Problem(
-        X, y, l2, sample_weight, class_weight, offset, fit_intercept, max_iter, callback, n_threads
-    )
+    given = Given(X, y, sample_weight, class_weight, offset)
+    problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
     # A trial step may overflow; the line search then shortens it.
     with np.errstate(all="ignore"):
         result = solve(

@@ -27,6 +27,7 @@ from ._inputs import (
 from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
 from ._kernels.vectors import add_ridge
+from ._storages import Given, other_storage
 from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike
 
@@ -152,10 +153,13 @@ def loss_and_gradient(
     J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights, for labels y in [0, 1]. With a
     row of `coef` for each class, the loss is the softmax's, and y holds class indices.
     """
-    table = table_for(as_matrix(X), as_threads(n_threads))
+    l2, n_threads = as_number("l2", l2, least=0), as_threads(n_threads)
+    if storage := other_storage(X):
+        given = Given(X, y, sample_weight, offset=offset)
+        return storage.loss_and_gradient(given, coef, intercept, l2, n_threads)
+    table = table_for(as_matrix(X), n_threads)
     labels = one_per_row("y", as_real("y", y), table.n_rows)
     parameters = as_parameters(coef, intercept, table.n_features)
-    l2 = as_number("l2", l2, least=0)
     weights = optional_per_row("sample_weight", sample_weight, table.n_rows)
     offsets = optional_offsets(offset, table.n_rows, parameters.size // (1 + table.n_features))
 

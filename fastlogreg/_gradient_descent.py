@@ -10,6 +10,7 @@ from ._model import Model
 from ._problem import Callback, Init, Problem
 from ._solvers.gradient_descent import descend
 from ._solvers.objective import Objective
+from ._storages import Given
 from ._types import Floats, MatrixLike
 
 
@@ -28,7 +29,7 @@ def _standard_units(data: Data, ridge: float) -> tuple[Floats, Floats]:
 
 def gradient_descent(
     X: MatrixLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     learning_rate: float | None = None,
     standardize: bool = True,
@@ -42,6 +43,7 @@ def gradient_descent(
     init: Init = None,
     callback: Callback = None,
     n_threads: int | None = None,
+    device: str | None = None,
 ) -> Model:
     """Minimise `fit`'s objective by θ ← θ - learning_rate * ∇J, from zero or from `init`.
 
@@ -59,9 +61,8 @@ def gradient_descent(
         if learning_rate <= 0:
             raise ValueError(f"learning_rate must be positive, but is {learning_rate}.")
     standardize, tol = as_flag("standardize", standardize), as_number("tol", tol, least=0)
-    problem = Problem(
-        X, y, l2, sample_weight, class_weight, offset, fit_intercept, max_iter, callback, n_threads
-    )
+    given = Given(X, y, sample_weight, class_weight, offset)
+    problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
     data, start = problem.data, problem.start(init, fold_constants=standardize)
     with np.errstate(all="ignore"):
         if standardize:

@@ -19,6 +19,7 @@ from ._kernels.elementwise import probabilities
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._solvers.objective import StopReason
+from ._storages import other_storage
 from ._types import Array, Floats, MatrixLike
 
 
@@ -54,13 +55,16 @@ class Model:
         labels: bool = False,
     ) -> Array:
         """The values of a `softmax_sweep` mode or, from the margins, the `labels`."""
-        table = table_for(as_matrix(X, allow_empty=True), as_threads(n_threads))
+        n_threads = as_threads(n_threads)
+        if offset is None and self.requires_offset:
+            raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
+        if storage := other_storage(X):
+            return storage.predict(self, X, offset, n_threads, mode, labels)
+        table = table_for(as_matrix(X, allow_empty=True), n_threads)
         if table.n_features != (fitted := np.shape(self.coef)[-1]):
             raise ValueError(
                 f"X has {table.n_features} columns, but the model was fitted on {fitted}."
             )
-        if offset is None and self.requires_offset:
-            raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
         coef = np.asarray(self.coef)
         outputs = len(coef) if coef.ndim == 2 else 1
         offsets = optional_offsets(offset, table.n_rows, outputs)

@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.binary import BinaryData
-from ._data.softmax import SoftmaxData
-from ._data.table import kernel_dtype
-from ._inputs import as_count, as_flag, as_matrix, as_number, as_parameters, as_threads
+from . import _reading
+from ._inputs import as_count, as_flag, as_number, as_parameters, as_threads
 from ._kernels.vectors import dot
-from ._labels import ClassWeight, read_outcomes
 from ._model import Model
 from ._solvers.objective import Point, Result, StopReason
-from ._types import Floats, MatrixLike
+from ._storages import Given, other_storage
+from ._types import Floats
 from ._warnings import warning_for
 
-# An X of another type or layout is converted once if the copy is no larger than this.
-_COPY_BYTES = 24e6
 # A penalty past this already holds every coefficient at zero, and would overflow.
 _STIFFEST = 1e300
 
@@ -42,39 +38,26 @@ Callback = Callable[[Iteration], object] | None
 class Problem:
     def __init__(
         self,
-        X: MatrixLike,
-        y: ArrayLike,
+        given: Given,
         l2: float,
-        sample_weight: ArrayLike | None,
-        class_weight: ClassWeight,
-        offset: ArrayLike | None,
         fit_intercept: bool,
         max_iter: int,
         callback: Callback,
         n_threads: int | None,
+        device: str | None = None,
     ) -> None:
         l2, n_threads = as_number("l2", l2, least=0), as_threads(n_threads)
         fit_intercept = as_flag("fit_intercept", fit_intercept)
         self._max_iter = as_count("max_iter", max_iter, least=0)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {type(callback).__name__}.")
-        matrix = as_matrix(X)
-        dtype = kernel_dtype(matrix)
-        self._classes, outcomes = read_outcomes(
-            y, sample_weight, class_weight, offset, matrix.shape[0], n_threads
-        )
-        dense = isinstance(matrix, np.ndarray)
-        if (
-            dense
-            and (matrix.dtype != dtype or not matrix.flags.forc)
-            and 8 * matrix.size <= _COPY_BYTES
-        ):
-            matrix = matrix.astype(dtype)
-        storage = BinaryData if outcomes.n_outputs == 1 else SoftmaxData
-        self.data = storage(matrix, outcomes, fit_intercept, n_threads)
+        storage = other_storage(given.X, device) or _reading
+        opened = storage.open_rows(given, fit_intercept, n_threads)
+        self.data, self.classes = opened.data, opened.classes
+        self.feature_names = opened.feature_names
         self.ridge = min(l2 / self.data.total_weight, _STIFFEST)
-        self.default_tol = 1e-8 if dtype is np.float32 else 1e-10
-        self._callback, self._has_offset = callback, offset is not None
+        self.default_tol = 1e-8 if opened.single_precision else 1e-10
+        self._callback, self._has_offset = callback, opened.has_offset
         self._history: list[float] = []
         # Solvers run with NumPy's warnings off, and the callback must not.
         self._caller_errors = np.geterr()
@@ -94,7 +77,7 @@ class Problem:
         if (given := len(parameters) if parameters.ndim == 2 else 1) != data.n_outputs:
             wanted = (data.n_outputs, data.n_features)[data.n_outputs == 1 :]
             raise ValueError(
-                f"init's coef has {given} rows, but {len(self._classes)} classes need the shape "
+                f"init's coef has {given} rows, but {len(self.classes)} classes need the shape "
                 f"{wanted}."
             )
         parameters = parameters.reshape(given, -1)
@@ -135,13 +118,14 @@ class Problem:
     def model(self, result: Result) -> Model:
         """The fitted model, with a warning to the public function's caller if it falls short."""
         n_iter = len(self._history) - 1
-        if warning := warning_for(result, self.data.features.scale, n_iter):
+        if warning := warning_for(result, self.data.features.scale, self.feature_names, n_iter):
             warnings.warn(warning, stacklevel=3)
         coef, intercept = self._in_caller_units(result.point.parameters)
         return Model(
             coef=coef,
             intercept=intercept,
-            classes=self._classes,
+            classes=self.classes,
+            feature_names=self.feature_names,
             objective=result.point.value,
             history=np.array(self._history),
             n_iter=n_iter,

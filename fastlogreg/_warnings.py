@@ -1,5 +1,7 @@
 """What a fit says when it has not reached an optimum."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ._solvers.objective import Result
@@ -30,7 +32,7 @@ class SeparationWarning(ConvergenceWarning):
     """The data has no optimum: some coefficients would grow without bound."""
 
 
-def _separating_columns(direction: Floats, scale: Floats) -> str:
+def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | None) -> str:
     sizes = (
         np.ptp(by_class, axis=0)
         if len(by_class := direction.reshape(-1, len(scale))) > 1
@@ -38,19 +40,20 @@ def _separating_columns(direction: Floats, scale: Floats) -> str:
     )
     parts = np.divide(sizes, scale, out=np.zeros_like(scale), where=scale > 0)[1:]
     columns = np.flatnonzero(parts > _NAMED_SHARE * parts.max(initial=0.0))
-    if len(columns) == 1:
-        return f"column {columns[0]} of X"
     named = np.sort(columns[np.argsort(-parts[columns])[:_MAX_NAMED]])
     others = f" and {len(columns) - len(named)} more" if len(columns) > len(named) else ""
-    return f"columns {', '.join(map(str, named))}{others} of X"
+    listed = ", ".join(repr(names[at]) if names else str(at) for at in named)
+    return f"column{'s' * (len(columns) != 1)} {listed}{others} of X"
 
 
-def warning_for(result: Result, scale: Floats, n_iter: int) -> ConvergenceWarning | None:
+def warning_for(
+    result: Result, scale: Floats, names: Sequence[str] | None, n_iter: int
+) -> ConvergenceWarning | None:
     if result.separating is not None:
         return SeparationWarning(
             f"The classes are separated, in all rows or in some, by "
-            f"{_separating_columns(result.separating, scale)}. No optimum exists, and the size of "
-            "those coefficients means nothing. Set l2 > 0 for a finite optimum."
+            f"{separating_columns(result.separating, scale, names)}. No optimum exists, and the "
+            "size of those coefficients means nothing. Set l2 > 0 for a finite optimum."
         )
     if result.converged or result.stop_reason == "callback":
         return None

@@ -30,8 +30,6 @@ def table_for(X: Any, n_threads: int | None) -> Table:
 
 
 class InMemoryData:
-    """Solvers see X less `shift`, so their intercepts differ from the caller's by shift @ coef."""
-
     def __init__(
         self, X: Any, outcomes: Outcomes, fit_intercept: bool, n_threads: int | None
     ) -> None:
@@ -76,6 +74,9 @@ class InMemoryData:
     @property
     def rows_read(self) -> int:
         return self._rows_read[0]
+
+    def sum_parts(self, function: Callable[[Any], Floats]) -> Floats:
+        return function(self)
 
     def count_passes(self, passes: int) -> None:
         self._rows_read[0] += passes * self.n_rows

@@ -8,7 +8,7 @@ no penalty.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -99,6 +99,9 @@ class Data(Protocol):
     n_threads: int | None
     fit_intercept: bool
     total_weight: float
+    # Solvers see X less this, so their intercepts differ from the caller's by shift @ coef.
+    shift: Floats
+    features: Columns  # `columns` of one output
 
     @property
     def columns(self) -> Columns: ...
@@ -106,6 +109,13 @@ class Data(Protocol):
     @property
     def rows_read(self) -> int:
         """Rows swept so far, in samples too, apart from those read to build preconditioners."""
+
+    def sum_parts(self, function: Callable[[Any], Floats]) -> Floats:
+        """Add up, in order, `function` of each part of the rows that is in memory at one time.
+
+        A part is an `InMemoryData` in the same columns and shift, with its own `total_weight`.
+        The function may run in another process.
+        """
 
     def count_passes(self, passes: int) -> None: ...
 
