@@ -46,20 +46,20 @@ class _LowRank:
 
 class Diagonal:
     def __init__(
-        self, data: TwoClassData, parameters: Floats, ridge: float, sketch_rows: int
+        self, data: TwoClassData, parameters: Floats, ridges: Floats, sketch_rows: int
     ) -> None:
         moments, scale = data.curvature_moments(parameters), data.columns.scale
         self.center, varying = moments.mean, scale > 0
         # A column whose rows have all saturated would get a boundless step, with no penalty.
-        least = _LEAST_CURVATURE * (not ridge) * moments.mass / np.where(varying, scale, 1.0) ** 2
-        diagonal = np.maximum(moments.mass * moments.variance + ridge, np.maximum(least, 1e-300))
+        least = _LEAST_CURVATURE * (ridges == 0) * moments.mass / np.where(varying, scale, 1.0) ** 2
+        diagonal = np.maximum(moments.mass * moments.variance + ridges, np.maximum(least, 1e-300))
         self._root = varying / np.sqrt(diagonal)
         self._mass, self._low_rank = max(moments.mass, 1e-300), None
         self._root[0] = self._mass**-0.5
         if sketch_rows and len(
             rows := data.sketch(parameters, sketch_rows, self.center, self._root)
         ):
-            share = ridge * float(np.mean(self._root[1:] ** 2))
+            share = float(np.mean(ridges[1:] * self._root[1:] ** 2))
             self._low_rank = _LowRank(rows, share, data.n_threads)
 
     def solve(self, gradient: Floats) -> Floats:

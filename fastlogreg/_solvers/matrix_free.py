@@ -36,11 +36,11 @@ class MatrixFree:
 
     def __init__(self, objective: Objective, parameters: Floats, sketch_rows: int) -> None:
         self._objective, self._built_at = objective, parameters
+        self._width = objective.data.columns.width
         self._blocks = [
-            Diagonal(marginal, point, objective.ridge, sketch_rows)
+            Diagonal(marginal, point, objective.ridges[: self._width], sketch_rows)
             for marginal, point in objective.data.marginals(parameters)
         ]
-        self._width = objective.data.columns.width
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
 
@@ -65,10 +65,11 @@ class MatrixFree:
 
     def _penalty_bound(self, slopes: Floats) -> float:
         """Strong convexity's bound, for a gradient that has no part in the intercepts."""
-        if not self._objective.ridge > 0:
+        objective = self._objective
+        if not objective.penalised:
             return math.inf
-        slopes[self._objective.data.columns.scale == 0] = slopes[:: self._width] = 0.0
-        return dot(slopes, slopes) / (2 * self._objective.ridge)
+        counted = (objective.ridges > 0) & (objective.data.columns.scale > 0)
+        return dot(slopes, np.where(counted, slopes / objective.ridges, 0.0)) / 2
 
     def expected_bound(self, point: Point, decrement: float, allowed: float) -> float:
         if 0 < decrement * self._looseness < 10 * allowed:
@@ -82,13 +83,13 @@ class MatrixFree:
         """A bound on the gap, or inf: proven from the penalty, or else from a Newton step."""
         data, gradient = self._objective.data, point.gradient
         curvature = data.curvature(point.parameters)
-        if self._objective.ridge > 0:
+        if self._objective.penalised:
             # The dual point is a Newton step in the intercepts alone; the penalty takes the rest.
             step = np.zeros_like(gradient)
             if data.fit_intercept:
                 step[:: self._width] = curvature.solve_intercepts(gradient[:: self._width])
             if np.abs(step[:: self._width]).max() <= _MAX_MOVE:
-                rest = gradient - curvature.product(step) if step.any() else gradient.copy()
+                rest = gradient - curvature.product(step) if step.any() else gradient
                 if (bound := self._penalty_bound(rest)) <= _MAX_LOOSENESS * decrement:
                     return bound + dot(gradient, step)
         # Residuals are measured in the diagonal's units, and a stale one would hide some.
