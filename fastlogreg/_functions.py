@@ -11,7 +11,6 @@ from ._data.softmax_table import SoftmaxSweep
 from ._data.table import Table, kernel_dtype
 from ._inputs import (
     LEAST_TOTAL_WEIGHT,
-    as_matrix,
     as_number,
     as_parameters,
     as_real,
@@ -19,7 +18,9 @@ from ._inputs import (
     one_per_row,
     optional_offsets,
     optional_per_row,
+    require_aligned,
     require_class_indices,
+    require_column_order,
     require_finite_offsets,
     require_unit_interval,
     require_weights,
@@ -27,6 +28,7 @@ from ._inputs import (
 from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
 from ._kernels.vectors import add_ridge
+from ._reading import read_matrix
 from ._storages import Given, other_storage
 from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike
@@ -120,6 +122,7 @@ def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None
     With a column of logits for each class, it is the softmax loss, and y holds class indices.
     Infinite logits give the limits, and a NaN among them gives NaN.
     """
+    require_aligned(logits=logits, y=y, sample_weight=sample_weight)
     margins = np.atleast_1d(as_real("logits", logits))
     n_rows = len(margins)
     if not n_rows:
@@ -157,7 +160,10 @@ def loss_and_gradient(
     if storage := other_storage(X):
         given = Given(X, y, sample_weight, offset=offset)
         return storage.loss_and_gradient(given, coef, intercept, l2, n_threads)
-    table = table_for(as_matrix(X), n_threads)
+    require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    matrix, names = read_matrix(X, n_threads)
+    require_column_order("coef", coef, names)
+    table = table_for(matrix, n_threads)
     labels = one_per_row("y", as_real("y", y), table.n_rows)
     parameters = as_parameters(coef, intercept, table.n_features)
     weights = optional_per_row("sample_weight", sample_weight, table.n_rows)

@@ -10,12 +10,49 @@ from numpy.typing import ArrayLike
 
 from ._data.table import NOTHING, describe
 from ._sparse_inputs import as_csr
-from ._types import Array, MatrixLike
+from ._types import Array, MatrixLike, Names
 
 # Up to this many elements are converted once; more are converted a chunk at a time, on each use.
 SMALL_COPY = 2**20
 # Under this, products of weights and small probabilities would lose digits.
 LEAST_TOTAL_WEIGHT = 1e-200
+
+
+def is_frame(value: Any) -> bool:
+    # Asking a lazy frame itself for its columns would make it work them out.
+    return hasattr(value.__class__, "columns")
+
+
+def _pandas_index(value: Any) -> Any:
+    return value.index if hasattr(value.__class__, "iloc") else None
+
+
+def _require_order(name: str, index: Any, other: str, labels: Any) -> None:
+    if index is None or (len(index), index.nlevels) != (len(labels), labels.nlevels):
+        return
+    if not index.equals(labels) and index.isin(labels).all() and labels.isin(index).all():
+        raise ValueError(
+            f"{name}'s index holds the labels of {other} in another order. Reindex {name} to match "
+            f"or, to pair them by position, pass {name}.to_numpy()."
+        )
+
+
+def require_aligned(**per_row: Any) -> None:
+    """Refuse pandas arguments, given by name, whose indexes differ only in their order."""
+    seen: dict[str, Any] = {}
+    for name, value in per_row.items():
+        if value is None or type(value) is np.ndarray or (index := _pandas_index(value)) is None:
+            continue
+        for other, labels in seen.items():
+            _require_order(name, index, f"{other}'s rows", labels)
+        seen[name] = index
+
+
+def require_column_order(name: str, value: Any, names: Names | None) -> None:
+    """The same for a pandas Series with a value for each of X's columns."""
+    if names and (index := _pandas_index(value)) is not None and value.ndim == 1:
+        given = index.to_flat_index().map(str)
+        _require_order(name, given, "X's columns", type(given)(names))
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
@@ -75,7 +112,7 @@ _NOT_REAL = (str, bytes, complex, np.complexfloating, np.datetime64, np.timedelt
 
 
 def as_matrix(X: MatrixLike, *, allow_empty: bool = False) -> Any:
-    """X as an array, or as a CSR matrix if it is sparse."""
+    """X as an array, or as a CSR matrix if it is sparse. `read_matrix` takes data frames too."""
     sparse = type(X) is not np.ndarray and hasattr(X, "tocsr")
     matrix: Any = X if sparse else as_real("X", cast("ArrayLike", X))
     if matrix.ndim != 2:

@@ -15,6 +15,7 @@ from ._inputs import (
     SMALL_COPY,
     as_array,
     as_number,
+    is_frame,
     is_missing,
     one_per_row,
     optional_offsets,
@@ -57,6 +58,10 @@ def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | 
 
 
 def _as_labels(y: ArrayLike, n_rows: int) -> Array:
+    if is_frame(y):
+        from ._frames import only_column
+
+        y = only_column("y", y)
     labels = as_array("y", y)
     if labels.dtype.kind in "US" and isinstance(y, list | tuple):
         # NumPy turns NaN and numbers among strings into text.

@@ -9,15 +9,16 @@ from numpy.typing import ArrayLike
 from ._data.in_memory import table_for
 from ._data.softmax_table import SoftmaxSweep
 from ._inputs import (
-    as_matrix,
     as_parameters,
     as_threads,
     optional_offsets,
+    require_aligned,
     require_finite_offsets,
 )
 from ._kernels.elementwise import probabilities
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
+from ._reading import read_matrix
 from ._solvers.objective import StopReason
 from ._storages import other_storage
 from ._types import Array, Floats, MatrixLike
@@ -60,7 +61,9 @@ class Model:
             raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
         if storage := other_storage(X):
             return storage.predict(self, X, offset, n_threads, mode, labels)
-        table = table_for(as_matrix(X, allow_empty=True), n_threads)
+        require_aligned(X=X, offset=offset)
+        matrix, _ = read_matrix(X, n_threads, names=self.feature_names, allow_empty=True)
+        table = table_for(matrix, n_threads)
         if table.n_features != (fitted := np.shape(self.coef)[-1]):
             raise ValueError(
                 f"X has {table.n_features} columns, but the model was fitted on {fitted}."

@@ -1,20 +1,43 @@
-"""Open a fit's rows that are in this process's memory."""
+"""Open rows that are in this process's memory."""
+
+from typing import Any
 
 import numpy as np
 
 from ._data.binary import BinaryData
 from ._data.softmax import SoftmaxData
 from ._data.table import kernel_dtype
-from ._inputs import as_matrix
+from ._inputs import as_matrix, is_frame, require_aligned
 from ._labels import read_outcomes
 from ._storages import Given, Opened
+from ._types import MatrixLike, Names
 
 # An X of another type or layout is converted once if the copy is no larger than this.
 _COPY_BYTES = 24e6
 
 
+def read_matrix(
+    X: MatrixLike,
+    n_threads: int | None = None,
+    *,
+    names: Names | None = None,
+    allow_empty: bool = False,
+) -> tuple[Any, Names | None]:
+    """Any X in memory as an array or a CSR matrix, with a data frame's column names.
+
+    Given `names`, a data frame yields just those columns, in that order. Nulls become NaN.
+    """
+    found = None
+    if type(X) is not np.ndarray and is_frame(X):
+        from ._frames import read_frame
+
+        X, found = read_frame(X, n_threads, names)
+    return as_matrix(X, allow_empty=allow_empty), found
+
+
 def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opened:
-    matrix = as_matrix(given.X)
+    require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight, offset=given.offset)
+    matrix, names = read_matrix(given.X, n_threads)
     dtype = kernel_dtype(matrix)
     classes, outcomes = read_outcomes(
         given.y, given.sample_weight, given.class_weight, given.offset, matrix.shape[0], n_threads
@@ -28,4 +51,4 @@ def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opene
         matrix = matrix.astype(dtype)
     storage = BinaryData if outcomes.n_outputs == 1 else SoftmaxData
     data = storage(matrix, outcomes, fit_intercept, n_threads)
-    return Opened(data, classes, None, dtype is np.float32, given.offset is not None)
+    return Opened(data, classes, names, dtype is np.float32, given.offset is not None)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
+Names = tuple[str, ...]
 
 
 class SparseMatrix(Protocol):
@@ -15,7 +16,14 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> Any: ...
 
 
-MatrixLike = ArrayLike | SparseMatrix
+class Frame(Protocol):
+    """A pandas, Polars or Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+MatrixLike = ArrayLike | SparseMatrix | Frame
 
 
 class PerRow(Protocol):

@@ -1,0 +1,186 @@
+"""Data frames and their columns as arrays."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from ._inputs import as_real
+from ._threads import parallel_map, threads_for
+from ._types import Array, Names
+
+# Up to this many rows, a library's own conversion beats a threaded one that takes each column.
+_SHORT = 2**14
+# The rows of a column that one task copies. This bounds any temporary that its library makes.
+_RUN = 2**20
+# Sparse columns stay sparse if no more than this share of the whole frame is stored.
+_SPARSE_SHARE = 0.25
+_MAX_LISTED = 10
+
+_ENCODE = "Encode it as numbers, such as indicator columns, or drop it."
+_COUNT = "Turn it into a number, such as a count of days, or drop it."
+_REFUSED: dict[Any, tuple[str, str]] = {
+    nw.String: ("text", "Cast it to numbers, encode it as indicator columns, or drop it."),
+    nw.Categorical: ("categorical values", _ENCODE),
+    nw.Enum: ("categorical values", _ENCODE),
+    nw.Date: ("dates", _COUNT),
+    nw.Datetime: ("dates", _COUNT),
+    nw.Time: ("times", _COUNT),
+    nw.Duration: ("durations", _COUNT),
+}
+# NumPy has no such types.
+_WIDE = (nw.Decimal, nw.Int128, nw.UInt128)
+
+
+def _listed(names: Sequence[str]) -> str:
+    others = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + others
+
+
+def _require_distinct(name: str, labels: Sequence[Any]) -> None:
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"{name} has duplicate column names: {_listed(repeated)}. Rename them.")
+
+
+def _as_frame(name: str, value: Any) -> Any:
+    """A narwhals frame, or `value` itself if narwhals does not know its kind."""
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.RecordBatch):
+        value = arrow.Table.from_batches([value])
+    try:
+        frame = nw.from_native(value, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        is_arrow = nw.dependencies.is_pyarrow_table(value)
+        _require_distinct(name, list(value.column_names if is_arrow else value.columns))
+        raise
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame, whose rows have no set order. Collect it first.")
+    return frame
+
+
+def _positions(names: Names, wanted: Names) -> list[int]:
+    places = {name: place for place, name in enumerate(names)}
+    if missing := [name for name in wanted if name not in places]:
+        raise ValueError(
+            f"X is missing {len(missing)} of the columns that were fitted: {_listed(missing)}. "
+            "A data frame's columns are matched by name."
+        )
+    return [places[name] for name in wanted]
+
+
+def _float_type(types: Sequence[Any]) -> type[np.floating]:
+    """float32 if a column has it and it holds all the others exactly."""
+    return np.float32 if np.result_type(np.bool_, *types) == np.float32 else np.float64
+
+
+def _whole(frame: nw.DataFrame[Any]) -> Array | None:
+    """The library's own matrix, where that is a view or is quicker than `_gathered`."""
+    native, short = frame.to_native(), len(frame) <= _SHORT
+    if frame.implementation.is_pandas():
+        types = list(set(native.dtypes.tolist()))
+        if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
+            return None
+        if short:
+            return native.to_numpy(_float_type(types))
+        # Two conversions overlap only if neither is a copy.
+        head = native.iloc[:1]
+        if len(types) == 1 and np.may_share_memory(head.to_numpy(), head.to_numpy()):
+            return native.to_numpy()
+    elif frame.implementation.is_polars():
+        kinds = set(native.dtypes)
+        if len(kinds) == 1 and kinds.pop().is_float():
+            with contextlib.suppress(RuntimeError):  # a copy is needed
+                return native.to_numpy(allow_copy=short)
+    return None
+
+
+def _numbers(name: str, column: nw.Series[Any]) -> Array:
+    """A column's values, with NaN for nulls."""
+    kind = column.dtype.base_type()
+    if kind not in (nw.Boolean, nw.Object, nw.Unknown) and not kind.is_numeric():
+        held, advice = _REFUSED.get(kind, (f"{kind.__name__} values", _ENCODE))
+        raise TypeError(f"X's column {name!r} must hold real numbers, but holds {held}. {advice}")
+    try:
+        return as_real(
+            f"X's column {name!r}",
+            (column.cast(nw.Float64) if kind in _WIDE else column).to_numpy(),
+        )
+    except TypeError as error:
+        raise TypeError(f"{str(error).rstrip('.')}. {_ENCODE}") from None
+
+
+def _stored(column: nw.Series[Any]) -> Any:
+    """The pandas SparseArray behind a column, if it leaves out zeros."""
+    values = getattr(column.to_native(), "array", None)
+    sparse = hasattr(values, "sp_index") and values.dtype.kind in "fiub"
+    return values if sparse and np.isreal(values.fill_value) and values.fill_value == 0 else None
+
+
+def _sparse(names: Names, columns: list[nw.Series[Any]], n_rows: int) -> Any:
+    """A sparse matrix, if the frame is mostly sparse columns."""
+    stored = list(map(_stored, columns))
+    entries = sum(n_rows if each is None else each.npoints for each in stored)
+    if entries >= _SPARSE_SHARE * n_rows * len(columns):
+        return None
+    from scipy.sparse import csc_array
+
+    rows, values = [], []
+    for name, column, each in zip(names, columns, stored, strict=True):
+        rows.append(np.arange(n_rows) if each is None else each.sp_index.to_int_index().indices)
+        values.append(_numbers(name, column) if each is None else each.sp_values)
+    data = np.concatenate(values, dtype=_float_type(list({each.dtype for each in values})))
+    starts = np.cumsum([0, *map(len, rows)])
+    return csc_array((data, np.concatenate(rows), starts), (n_rows, len(columns)))
+
+
+def _gathered(
+    names: Names, columns: list[nw.Series[Any]], n_rows: int, n_threads: int | None
+) -> Array:
+    """The one copy, in Fortran order."""
+    kinds = {column.dtype.base_type() for column in columns}
+    narrow = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
+    dtype = np.float32 if nw.Float32 in kinds and kinds <= narrow else np.float64
+    matrix, runs = np.empty((n_rows, len(columns)), dtype, "F"), -(-n_rows // _RUN)
+
+    def copy(task: int) -> None:
+        at, run = divmod(task, runs)
+        rows = slice(run * _RUN, (run + 1) * _RUN)
+        matrix[rows, at] = _numbers(names[at], columns[at] if runs == 1 else columns[at][rows])
+
+    threads = threads_for(matrix.size, n_threads) if n_rows > _SHORT else 1
+    parallel_map(copy, runs * len(columns), threads)
+    return matrix
+
+
+def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any, Names | None]:
+    """A dense or sparse matrix of the `wanted` columns, or of all, and their names."""
+    if not isinstance(frame := _as_frame("X", X), nw.DataFrame):
+        return X, None
+    labels = frame.columns
+    names, n_rows = tuple(map(str, labels)), len(frame)
+    _require_distinct("X", names)
+    if wanted is None or wanted == names:
+        matrix = _whole(frame)
+    else:
+        positions, names = _positions(names, wanted), wanted
+        labels = [labels[at] for at in positions]
+        # pandas copies the columns that it selects.
+        matrix = _whole(frame[:, positions]) if n_rows <= _SHORT else None
+    if matrix is None:
+        columns = list(map(frame.get_column, labels))
+        if frame.implementation.is_pandas():
+            matrix = _sparse(names, columns, n_rows)
+        if matrix is None:
+            matrix = _gathered(names, columns, n_rows, n_threads)
+    return matrix, names
+
+
+def only_column(name: str, value: Any) -> Any:
+    """A frame's one column. Its own type survives there, as it may not in a matrix."""
+    frame = _as_frame(name, value)
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
+        return next(frame.iter_columns()).to_native()
+    return value
