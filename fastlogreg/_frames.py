@@ -103,18 +103,16 @@ def _numbers(name: str, column: nw.Series[Any]) -> Array:
     if kind not in (nw.Boolean, nw.Object, nw.Unknown) and not kind.is_numeric():
         held, advice = _REFUSED.get(kind, (f"{kind.__name__} values", _ENCODE))
         raise TypeError(f"X's column {name!r} must hold real numbers, but holds {held}. {advice}")
+    values = (column.cast(nw.Float64) if kind in _WIDE else column).to_numpy()
     try:
-        return as_real(
-            f"X's column {name!r}",
-            (column.cast(nw.Float64) if kind in _WIDE else column).to_numpy(),
-        )
+        return as_real(f"X's column {name!r}", values)
     except TypeError as error:
         raise TypeError(f"{str(error).rstrip('.')}. {_ENCODE}") from None
 
 
 def _stored(column: nw.Series[Any]) -> Any:
     """The pandas SparseArray behind a column, if it leaves out zeros."""
-    values = getattr(column.to_native(), "array", None)
+    values: Any = getattr(column.to_native(), "array", None)
     sparse = hasattr(values, "sp_index") and values.dtype.kind in "fiub"
     return values if sparse and np.isreal(values.fill_value) and values.fill_value == 0 else None
 
