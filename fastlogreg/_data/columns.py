@@ -6,7 +6,7 @@ from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .protocol import Columns
 from .sparse_table import SparseTable
-from .table import NOTHING, Table
+from .table import NOTHING, Table, column_label
 
 _PROBE_ROWS, _QUARTILE = 17, 4
 # A column whose probed rows spread less than this may be constant, so it is read further.
@@ -104,14 +104,14 @@ def _columns(table: Table, middle: Floats, spread: Floats) -> Columns:
         np.divide(1.0, spread, out=scale, where=spread > 0)
     if not (size.max(initial=0.0) <= _LARGEST and scale.max(initial=0.0) <= 1 / _SMALLEST):
         table.require_finite()
-        raise out_of_range(int(np.argmax((size > _LARGEST) | (scale > 1 / _SMALLEST))))
+        raise out_of_range(int(np.argmax((size > _LARGEST) | (scale > 1 / _SMALLEST))), table.names)
     np.multiply(size * scale, np.finfo(table.dtype).eps / 2, out=noise)
     described[1, 0] = 1.0
     return Columns(described[0], described[1], described[2], 1 + table.n_features)
 
 
-def out_of_range(column: int) -> ValueError:
+def out_of_range(column: int, names: tuple[str, ...] | None = None) -> ValueError:
     return ValueError(
-        f"X is out of range in column {column}: values must stay under {_LARGEST:g} in size, and "
-        f"vary by more than {_SMALLEST:g} or not at all. Rescale that column."
+        f"X is out of range in {column_label(column, names)}: values must stay under {_LARGEST:g} "
+        f"in size, and vary by more than {_SMALLEST:g} or not at all. Rescale that column."
     )

@@ -95,4 +95,4 @@ class DenseTable(Table):
             values = self.dense_rows(slice(start, start + self._chunk))
             if not (finite := np.isfinite(values)).all():
                 row, column = np.argwhere(~finite)[0]
-                raise non_finite(describe(values[row, column]), start + row, column)
+                raise non_finite(describe(values[row, column]), start + row, column, self.names)

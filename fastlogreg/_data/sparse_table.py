@@ -203,7 +203,7 @@ class SparseTable(Table):
                     f"{self.n_features} columns"
                 )
             if not np.isfinite(value):
-                raise non_finite(describe(value), row, column)
+                raise non_finite(describe(value), row, column, self.names)
 
     def require_finite(self) -> None:
         self.survey(NOTHING)

@@ -50,6 +50,7 @@ def padded(values: Floats) -> Floats:
 
 class Table(ABC):
     sparse = False
+    names: tuple[str, ...] | None = None  # of a data frame's columns
     X: Any
     n_threads: int | None
     n_rows: int
@@ -189,7 +190,15 @@ def describe(value: float) -> str:
     return "NaN" if np.isnan(value) else str(value)
 
 
-def non_finite(value: str, row: int, column: int) -> ValueError:
+def column_label(column: int, names: tuple[str, ...] | None) -> str:
+    return f"column {column}" + (f" ({names[column]!r})" if names else "")
+
+
+def non_finite(
+    value: str, row: int, column: int, names: tuple[str, ...] | None = None
+) -> ValueError:
+    value = "a null or NaN" if names and value == "NaN" else value
     return ValueError(
-        f"X contains {value} at row {row}, column {column}. Drop or fill such values first."
+        f"X contains {value} at row {row}, {column_label(column, names)}. "
+        "Drop or fill such values first."
     )
