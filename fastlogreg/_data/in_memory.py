@@ -26,6 +26,8 @@ Kind = TypeVar("Kind", bound="InMemoryData")
 
 
 def table_for(X: Any, n_threads: int | None) -> Table:
+    if isinstance(X, Table):
+        return X
     return (DenseTable if isinstance(X, np.ndarray) else SparseTable)(X, n_threads)
 
 

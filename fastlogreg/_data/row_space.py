@@ -38,7 +38,7 @@ def factor_row_space(
     products = gram(fill, table.n_features, n_rows, np.float64, table.n_threads)
     if not np.isfinite(products.trace()):
         table.require_finite()
-        raise out_of_range(int(np.argmax(np.maximum(table.X.max(axis=0), -table.X.min(axis=0)))))
+        raise out_of_range(int(np.argmax(np.abs(table.dense_rows(slice(0, n_rows))).max(axis=0))))
     factor = Cholesky(products, np.zeros(n_rows), PRECISION[np.float64], table.n_threads)
     kept = np.flatnonzero(~factor.lost)
 

@@ -127,3 +127,22 @@ def disk_cache(function: Callable[..., Any], signature: object) -> object:
     if _REVISION is None or not function.__module__.startswith(f"{__package__}."):
         return caching.NullCache()
     return _KernelCache(function, signature)
+
+
+def cached_code(function: Callable[..., Any], variant: object, build: Callable[[], bytes]) -> bytes:
+    """Machine code for another kind of processor, which `variant` and the sources determine."""
+    if _REVISION is None:
+        return build()
+    stem = f"{function.__name__}-{_digest(variant)}"
+    for folder in _folders(function):
+        if code := _read(file := folder / f"{stem}-{_REVISION}.cubin"):
+            return code
+        if _is_writable(folder):
+            code = build()
+            with contextlib.suppress(OSError):
+                if _read_revision() == _REVISION:
+                    for stale in folder.glob(f"{stem}-*.cubin"):
+                        stale.unlink(missing_ok=True)
+                    _write(file, code)
+            return code
+    return build()
