@@ -31,6 +31,7 @@ _REFUSED: dict[Any, tuple[str, str]] = {
     nw.Time: ("times", _COUNT),
     nw.Duration: ("durations", _COUNT),
 }
+_TEXT = (nw.String, nw.Categorical, nw.Enum)
 # NumPy has no such types.
 _WIDE = (nw.Decimal, nw.Int128, nw.UInt128)
 
@@ -182,3 +183,32 @@ def only_column(name: str, value: Any) -> Any:
     if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
         return next(frame.iter_columns()).to_native()
     return value
+
+
+def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
+    """The sorted labels and each row's index, for a series of 2 to `most` strings and no nulls.
+
+    Its own library finds them many times faster than NumPy does among Python objects.
+    """
+    series = nw.from_native(value, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series) or series.dtype not in _TEXT:
+        return None
+    if by_pandas := series.implementation.is_pandas():
+        # Objects that only begin as text may not even be hashable.
+        try:
+            codes, found = value.factorize(use_na_sentinel=False)
+        except TypeError:
+            return None
+    else:
+        found = series.unique().to_native()
+    labels = np.asarray(found)
+    if not 2 <= len(labels) <= most or not all(isinstance(label, str) for label in labels):
+        return None
+    classes, places = np.unique(labels, return_inverse=True)
+    if by_pandas:
+        return classes, places.astype(np.uint16).take(codes)
+    indices = range(len(classes))
+    series = series.cast(nw.String).replace_strict(
+        classes.tolist(), indices, return_dtype=nw.UInt16
+    )
+    return classes, series.to_numpy()

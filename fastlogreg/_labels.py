@@ -33,6 +33,9 @@ ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 _STEP = 2**17
 # A matrix over pairs of classes must fit in memory. More are most likely a measurement.
 _MAX_CLASSES = 4096
+# Up to this many strings, comparing them as Python objects is as quick as asking their library.
+_FEW_LABELS = 2000
+_SERIES_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | None:
@@ -58,10 +61,6 @@ def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | 
 
 
 def _as_labels(y: ArrayLike, n_rows: int) -> Array:
-    if is_frame(y):
-        from ._frames import only_column
-
-        y = only_column("y", y)
     labels = as_array("y", y)
     if labels.dtype.kind in "US" and isinstance(y, list | tuple):
         # NumPy turns NaN and numbers among strings into text.
@@ -117,6 +116,22 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
     return classes, indices, np.sum(map_slices(mark, len(y), _STEP, n_threads), axis=0).tolist()
 
 
+def read_labels(
+    y: Any, n_rows: int, n_threads: int | None
+) -> tuple[Array, Array, list[int] | None]:
+    """`_encode` on y as the caller holds it."""
+    if is_frame(y):
+        from ._frames import only_column
+
+        y = only_column("y", y)
+    if n_rows > _FEW_LABELS and type(y).__module__.partition(".")[0] in _SERIES_LIBRARIES:
+        from ._frames import text_codes
+
+        if coded := text_codes(y, _MAX_CLASSES):
+            return coded[0], *_encode(one_per_row("y", coded[1], n_rows), n_threads)[1:]
+    return _encode(_as_labels(y, n_rows), n_threads)
+
+
 def _class_totals(
     labels: Array, weights: Array, classes: int, n_threads: int | None
 ) -> list[float]:
@@ -170,7 +185,7 @@ def read_outcomes(
     n_threads: int | None,
 ) -> tuple[Array, Outcomes]:
     """The sorted classes, and the checked outcomes."""
-    classes, labels, counts = _encode(_as_labels(y, n_rows), n_threads)
+    classes, labels, counts = read_labels(y, n_rows, n_threads)
     given = optional_per_row("sample_weight", sample_weight, n_rows)
     offsets = optional_offsets(offset, n_rows, 1 if len(classes) == 2 else len(classes))
     require_finite_offsets(offsets)

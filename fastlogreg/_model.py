@@ -1,6 +1,7 @@
 """A fitted model, and prediction from it."""
 
-from dataclasses import dataclass, field
+import reprlib
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._reading import read_matrix
 from ._solvers.objective import StopReason
 from ._storages import other_storage
-from ._types import Array, Floats, MatrixLike
+from ._types import Array, Floats, MatrixLike, Names, PathLike
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """A fitted model.
 
@@ -32,20 +33,39 @@ class Model:
     has a row and `intercept` an entry for each class, and the chances are their margins' softmax.
 
     Each prediction method takes rows X, the `offset` that a model fitted with one requires, and
-    `n_threads`. Non-finite rows are an error.
+    `n_threads`. Non-finite rows are an error. A data frame's columns are matched to
+    `feature_names`, if the model has them.
     """
 
     coef: Floats
     intercept: Any
     classes: Array
-    feature_names: tuple[str, ...] | None = field(default=None, repr=False)
+    feature_names: Names | None = None
     objective: float
-    history: Floats = field(repr=False)
+    history: Floats
     n_iter: int
-    n_passes: float = field(repr=False)
+    n_passes: float
     converged: bool
     stop_reason: StopReason
-    requires_offset: bool = field(default=False, repr=False)
+    requires_offset: bool = False
+
+    def __repr__(self) -> str:
+        used: Any = np.atleast_2d(self.coef).any(axis=0)
+        features = f"{len(used)} feature{'s' * (len(used) != 1)}"
+        if not used.all():
+            features += f" ({np.count_nonzero(used)} used)"
+        ending = "converged" if self.converged else f"not converged ({self.stop_reason})"
+        return (
+            f"<Model: {features}{' and an offset' * self.requires_offset}, classes "
+            f"{reprlib.repr(self.classes.tolist())}, objective {self.objective:.6g}, {ending} at "
+            f"step {self.n_iter}>"
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write every field to one file, for `load`. Only a whole file replaces an old one."""
+        from ._saving import save
+
+        save(self, path)
 
     def _predict(
         self,

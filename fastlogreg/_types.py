@@ -1,5 +1,6 @@
 """Type names shared by every floor."""
 
+import os
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
+PathLike = str | bytes | os.PathLike[Any]
 Names = tuple[str, ...]
 
 

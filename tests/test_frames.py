@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogreg as flr
-from fastlogreg import _frames
+from fastlogreg import _frames, _labels
 from fastlogreg._reading import read_matrix
 
 # Each turns an Arrow table into a frame of its own kind.
@@ -215,6 +215,27 @@ def test_labels_keep_their_type(frame_of, mixed, classes, categorical, as_frame)
     model = flr.fit(X, frame if as_frame else frame["y"])
     assert repr(model.classes.tolist()) == repr(classes)
     assert_array_equal(model.coef, flr.fit(X, y).coef)
+
+
+@pytest.mark.parametrize("categorical", [False, True])
+@pytest.mark.parametrize(
+    "words", [["z", "é"], ["b", "", "B", "a"], ["a"], ["a", "b", None]], ids=repr
+)
+def test_many_strings_are_encoded_like_few(frame_of, words, categorical, monkeypatch):
+    labels = pa.array([*words * 1100, "unused"])
+    y = frame_of({"y": (labels.dictionary_encode() if categorical else labels)[:-1]})["y"]
+
+    def outcome():
+        try:
+            classes, indices, counts = _labels.read_labels(y, len(y), None)
+        except ValueError as error:
+            return str(error)
+        return repr(classes), indices.tolist(), counts
+
+    monkeypatch.setattr(_labels, "_FEW_LABELS", 0)
+    many = outcome()
+    monkeypatch.setattr(_labels, "_FEW_LABELS", len(y))
+    assert many == outcome()
 
 
 @pytest.mark.parametrize("values", [["a", None, "b"], [True, None, False], [1, None, 0]], ids=repr)
