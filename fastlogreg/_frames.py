@@ -199,6 +199,8 @@ def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
             codes, found = value.factorize(use_na_sentinel=False)
         except TypeError:
             return None
+    elif series.null_count():
+        return None
     else:
         found = series.unique().to_native()
     labels = np.asarray(found)

@@ -28,7 +28,7 @@ from ._inputs import (
 from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
 from ._kernels.vectors import add_ridge
-from ._reading import read_matrix
+from ._reading import named_table, read_matrix
 from ._storages import Given, other_storage
 from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike
@@ -163,7 +163,7 @@ def loss_and_gradient(
     require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
     matrix, names = read_matrix(X, n_threads)
     require_column_order("coef", coef, names)
-    table = table_for(matrix, n_threads)
+    table = named_table(matrix, names, n_threads)
     labels = one_per_row("y", as_real("y", y), table.n_rows)
     parameters = as_parameters(coef, intercept, table.n_features)
     weights = optional_per_row("sample_weight", sample_weight, table.n_rows)

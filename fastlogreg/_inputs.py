@@ -67,7 +67,7 @@ def as_array(name: str, value: ArrayLike) -> Array:
         raise TypeError(f"{name} is sparse, but only X may be. Pass {name}.toarray().")
     if value is None:
         raise TypeError(f"{name} is required, but is None.")
-    if hasattr(value.__class__, "to_pylist") and getattr(value, "null_count", 0):
+    if hasattr(value.__class__, "to_pylist") and getattr(value, "null_count", None):
         # Arrow's own conversion turns a dictionary's nulls into its last value.
         return np.array(cast("Any", value).to_pylist(), object)
     try:

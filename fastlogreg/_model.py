@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.in_memory import table_for
 from ._data.softmax_table import SoftmaxSweep
 from ._inputs import (
     as_parameters,
@@ -19,7 +18,7 @@ from ._inputs import (
 from ._kernels.elementwise import probabilities
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
-from ._reading import read_matrix
+from ._reading import named_table, read_matrix
 from ._solvers.objective import StopReason
 from ._storages import other_storage
 from ._types import Array, Floats, MatrixLike, Names, PathLike
@@ -82,8 +81,8 @@ class Model:
         if storage := other_storage(X):
             return storage.predict(self, X, offset, n_threads, mode, labels)
         require_aligned(X=X, offset=offset)
-        matrix, _ = read_matrix(X, n_threads, names=self.feature_names, allow_empty=True)
-        table = table_for(matrix, n_threads)
+        matrix, names = read_matrix(X, n_threads, names=self.feature_names, allow_empty=True)
+        table = named_table(matrix, names, n_threads)
         if table.n_features != (fitted := np.shape(self.coef)[-1]):
             raise ValueError(
                 f"X has {table.n_features} columns, but the model was fitted on {fitted}."

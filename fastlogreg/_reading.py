@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ._data.binary import BinaryData
+from ._data.in_memory import table_for
 from ._data.softmax import SoftmaxData
-from ._data.table import kernel_dtype
+from ._data.table import Table, kernel_dtype
 from ._inputs import as_matrix, is_frame, require_aligned
 from ._labels import read_outcomes
 from ._storages import Given, Opened
@@ -35,6 +36,13 @@ def read_matrix(
     return as_matrix(X, allow_empty=allow_empty), found
 
 
+def named_table(matrix: Any, names: Names | None, n_threads: int | None) -> Table:
+    """A table whose errors name the columns."""
+    table = table_for(matrix, n_threads)
+    table.names = names
+    return table
+
+
 def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opened:
     require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight, offset=given.offset)
     matrix, names = read_matrix(given.X, n_threads)
@@ -50,5 +58,5 @@ def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opene
     ):
         matrix = matrix.astype(dtype)
     storage = BinaryData if outcomes.n_outputs == 1 else SoftmaxData
-    data = storage(matrix, outcomes, fit_intercept, n_threads)
+    data = storage(named_table(matrix, names, n_threads), outcomes, fit_intercept, n_threads)
     return Opened(data, classes, names, dtype is np.float32, given.offset is not None)

@@ -23,7 +23,15 @@ _CHECKSUM = struct.Struct("<I")
 # Parsed JSON can take thirty times the memory of its text.
 _MAX_HEADER = 2**27
 # What a header of any other form can raise on its way to a model.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError)
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    OSError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def _field(header: dict[str, Any], name: str, kind: type) -> Any:

@@ -153,6 +153,25 @@ def test_pandas_columns_that_only_look_like_numbers(values):
         flr.fit(pd.DataFrame({"odd": values}), [0, 1], l2=1)
 
 
+@pytest.mark.usefixtures("either_route")
+@pytest.mark.parametrize("name", ["age", "dose", "smoker"])
+def test_a_null_is_named_with_its_column(frame_of, mixed, name):
+    columns, _, y = mixed
+    model = flr.fit(frame_of(columns), y)
+    frame = frame_of(columns | {name: pa.array(columns[name], mask=np.arange(200) == 101)})
+    for call in (
+        lambda: flr.fit(frame, y),
+        lambda: flr.fit(frame, np.arange(200) % 3),
+        lambda: flr.gradient_descent(frame, y),
+        lambda: flr.loss_and_gradient(frame, y, model.coef),
+        lambda: model.predict(frame),
+    ):
+        with pytest.raises(
+            ValueError, match=rf"null or NaN at row 101, column . \('{name}'\). Drop"
+        ):
+            call()
+
+
 def test_decimals_and_wide_integers(frame_of):
     prices = [decimal.Decimal("1.25"), decimal.Decimal("-3.50")]
     assert read_matrix(frame_of({"price": prices}))[0].tolist() == [[1.25], [-3.5]]
@@ -240,8 +259,9 @@ def test_many_strings_are_encoded_like_few(frame_of, words, categorical, monkeyp
 
 @pytest.mark.parametrize("values", [["a", None, "b"], [True, None, False], [1, None, 0]], ids=repr)
 def test_a_null_label_is_located(frame_of, values):
-    with pytest.raises(ValueError, match=r"^y .* at row 1"):
-        flr.fit(np.eye(3), frame_of({"y": values})["y"], l2=1)
+    for labels in pa.array(values), pa.array(values).dictionary_encode():
+        with pytest.raises(ValueError, match=r"^y .* at row 1"):
+            flr.fit(np.eye(3), frame_of({"y": labels})["y"], l2=1)
 
 
 @pytest.mark.parametrize("name", ["y", "sample_weight", "offset"])
