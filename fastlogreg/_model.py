@@ -16,12 +16,15 @@ from ._inputs import (
     require_finite_offsets,
 )
 from ._kernels.elementwise import probabilities
+from ._kernels.one_row import predict_row
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._reading import named_table, read_matrix
 from ._solvers.objective import StopReason
 from ._storages import other_storage
 from ._types import Array, Floats, MatrixLike, Names, PathLike
+
+_NO_COLUMNS = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,6 +69,36 @@ class Model:
 
         save(self, path)
 
+    def _labels(self, margins: Floats) -> Array:
+        best = (margins >= 0).view(np.uint8) if margins.ndim == 1 else margins.argmax(axis=1)
+        return self.classes.take(best)
+
+    def _one_row(self, X: Any, coef: Array, offsets: Array, mode: int) -> Floats | None:
+        """The values of a mode. None leaves a bad row to the sweep, which names its fault."""
+        if isinstance(X, np.ndarray):
+            values, columns = X[0], _NO_COLUMNS
+        elif X.dtype == bool:  # repeated entries do not add up
+            return None
+        else:
+            stored = slice(X.indptr[1])
+            values, columns = X.data[stored], X.indices[stored].astype(np.int64)
+        by_feature = np.ascontiguousarray(coef.T if coef.ndim == 2 else coef[:, None], np.float64)
+        found = np.empty(by_feature.shape[1])
+        found[:] = self.intercept
+        if len(offsets):
+            with np.errstate(all="ignore"):
+                found += offsets[0]
+        if not predict_row(
+            np.ascontiguousarray(values, np.float64), columns, by_feature, mode, found
+        ):
+            return None
+        if len(found) > 1:
+            return found[None]
+        if mode == MARGINS:
+            return found
+        probabilities(found, both := np.empty(2), mode == LOG_PROBABILITIES)
+        return both[None]
+
     def _predict(
         self,
         X: MatrixLike,
@@ -80,18 +113,19 @@ class Model:
             raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
         if storage := other_storage(X):
             return storage.predict(self, X, offset, n_threads, mode, labels)
-        require_aligned(X=X, offset=offset)
+        if offset is not None:
+            require_aligned(X=X, offset=offset)
         matrix, names = read_matrix(X, n_threads, names=self.feature_names, allow_empty=True)
-        table = named_table(matrix, names, n_threads)
-        if table.n_features != (fitted := np.shape(self.coef)[-1]):
-            raise ValueError(
-                f"X has {table.n_features} columns, but the model was fitted on {fitted}."
-            )
-        coef = np.asarray(self.coef)
+        coef, (n_rows, n_features) = np.asarray(self.coef), matrix.shape
+        if n_features != (fitted := coef.shape[-1]):
+            raise ValueError(f"X has {n_features} columns, but the model was fitted on {fitted}.")
         outputs = len(coef) if coef.ndim == 2 else 1
-        offsets = optional_offsets(offset, table.n_rows, outputs)
+        offsets = optional_offsets(offset, n_rows, outputs)
+        if n_rows == 1 and (row := self._one_row(matrix, coef, offsets, mode)) is not None:
+            return self._labels(row) if labels else row
+        table = named_table(matrix, names, n_threads)
         by_class = not labels and (outputs > 1 or mode != MARGINS)
-        shape = (table.n_rows, len(self.classes))[: 1 + by_class]
+        shape = (n_rows, len(self.classes))[: 1 + by_class]
         result = np.empty(shape, self.classes.dtype if labels else np.float64)
 
         # Each finishes a run of rows while it is in cache, and says whether it was all finite.
@@ -99,14 +133,14 @@ class Model:
             margins = table.sweep(MARGINS, parameters, offsets=offsets, rows=rows)
             if mode != MARGINS:
                 return probabilities(margins, result[rows].ravel(), mode == LOG_PROBABILITIES) == 0
-            result[rows] = self.classes.take((margins >= 0).view(np.uint8)) if labels else margins
+            result[rows] = self._labels(margins) if labels else margins
             return bool(np.isfinite(margins).all())
 
         def many_classes(rows: slice) -> bool:
             values = np.empty((rows.stop - rows.start, outputs)) if labels else result[rows]
             finite = softmax.fill(values, rows)[OFFSET_FLAG] == 0
             if labels:
-                result[rows] = self.classes.take(values.argmax(axis=1))
+                result[rows] = self._labels(values)
             return bool(finite)
 
         if outputs > 1:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import fastlogreg as flr
 
@@ -75,6 +76,38 @@ def test_a_model_fitted_with_an_offset_requires_one(make_rows, method):
     with pytest.raises(ValueError, match="offset is required"):
         predict(X)
     assert_array_equal(predict(X, offset=0), predict(X, offset=np.zeros(len(X))))
+
+
+@each_method
+@pytest.mark.parametrize("n_classes", [2, 3, 37])
+@pytest.mark.parametrize("n_features", [0, 1, 8, 29])
+def test_one_row_is_predicted_as_among_others(make_model, method, n_classes, n_features):
+    rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
+    model = make_model(
+        rng.normal(size=(*shape, n_features)), rng.normal(size=shape), range(n_classes)
+    )
+    X = rng.normal(size=(4, n_features)) * [[0], [1], [1], [300]]
+    X[2, ::2], offset = 0, rng.normal(size=(4, *shape))
+    for rows in X, X.astype("f4"), X.astype(int, order="F"), sparse.csr_array(X):
+        together = getattr(model, method)(rows, offset=offset)
+        alone = [getattr(model, method)(rows[[at]], offset=offset[[at]]) for at in range(4)]
+        assert_allclose(np.concatenate(alone), together, rtol=1e-11, atol=1e-300, strict=True)
+        if rows is X and n_classes == 2:
+            assert_array_equal(np.concatenate(alone), together)
+
+
+@pytest.mark.parametrize("coef", [[0, 1e300], [[0, 1e300]] * 3])
+def test_one_bad_row_is_named(make_model, coef):
+    model = make_model(coef, classes=range(len(coef)))
+    stray = sparse.csr_array([[1.0, 1.0]])
+    stray.indices[1] = -1
+    for row, message in (
+        ([[np.inf, 0]], "inf at row 0"),
+        ([[0, 1e9]], "overflow"),
+        (stray, "damaged"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.predict_proba(row)
 
 
 def test_a_data_frame_is_read_like_its_array(make_rows):
