@@ -39,14 +39,14 @@ _SERIES_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
 def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | None:
-    """If y has just two values: them, a mask of the greater and its count. No sort is needed."""
+    """If y has one or two values: them, a mask of the second and its count. No sort is needed."""
     first = y[:1]
     for start in range(0, len(y), _STEP):
         differs = y[start : start + _STEP] != first
         if differs[at := int(differs.argmax())]:
             break
     else:
-        return None
+        return first.copy(), np.zeros(len(y), bool), 0
     classes = y[[0, start + at]]
     if not classes[0] < classes[1]:
         classes = classes[::-1].copy()
@@ -87,6 +87,13 @@ def _as_labels(y: ArrayLike, n_rows: int) -> Array:
     return labels
 
 
+def require_class_count(classes: Array) -> None:
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A fit needs rows of two.")
+    if len(classes) > _MAX_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
+
+
 def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | None]:
     """The classes, each row's label, and the count of each class (None for proportions)."""
     found = _two_classes(y, n_threads)
@@ -94,7 +101,7 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
     if found and (not is_float or all(float(label).is_integer() for label in found[0])):
         classes, positive, positives = found
         as_given = is_kernel_vector(y) and classes.tolist() == [0, 1]
-        return classes, y if as_given else positive, [len(y) - positives, positives]
+        return classes, y if as_given else positive, [len(y) - positives, positives][: len(classes)]
     if is_float:
         require_each("y", y, np.isfinite, "finite")
         if any(map_slices(lambda at: (y[at] != np.rint(y[at])).any(), len(y), _STEP, n_threads)):
@@ -103,10 +110,7 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
     classes = np.unique(
         np.concatenate(map_slices(lambda at: np.unique(y[at]), len(y), _STEP, n_threads))
     )
-    if len(classes) == 1:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. A fit needs rows of two.")
-    if len(classes) > _MAX_CLASSES:
-        raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
+    require_class_count(classes)
     indices = np.empty(len(y), np.uint16)
 
     def mark(rows: slice) -> Array:
@@ -119,7 +123,7 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
 def read_labels(
     y: Any, n_rows: int, n_threads: int | None
 ) -> tuple[Array, Array, list[int] | None]:
-    """`_encode` on y as the caller holds it."""
+    """`_encode` on y as the caller holds it. One class passes, as it may be a batch's."""
     if is_frame(y):
         from ._frames import only_column
 
@@ -176,6 +180,32 @@ def _require_all(name: str, classes: list[Any], totals: list[float]) -> None:
         )
 
 
+def weigh_classes(
+    class_weight: ClassWeight, classes: Array, totals: list[float], proportions: bool
+) -> tuple[list[float] | None, list[float]]:
+    """Any factor on each class's rows, and the checked totals with it."""
+    _require_all("sample_weight", names := classes.tolist(), totals)
+    if class_weight is None:
+        return None, totals
+    if proportions:
+        raise ValueError("class_weight needs classes, but y holds proportions.")
+    factors = _class_factors(class_weight, names, totals)
+    totals = [total * factor for total, factor in zip(totals, factors, strict=True)]
+    _require_all("class_weight", names, totals)
+    return factors, totals
+
+
+def combined_weights(labels: Array, given: Array, factors: list[float] | None) -> PerRow:
+    if factors is None:
+        return given
+
+    def combined(rows: slice) -> Array:
+        by_class = np.take(factors, labels[rows].astype(np.intp))
+        return by_class if given is NOTHING else by_class * given[rows]
+
+    return Computed(combined)
+
+
 def read_outcomes(
     y: ArrayLike,
     sample_weight: ArrayLike | None,
@@ -186,6 +216,7 @@ def read_outcomes(
 ) -> tuple[Array, Outcomes]:
     """The sorted classes, and the checked outcomes."""
     classes, labels, counts = read_labels(y, n_rows, n_threads)
+    require_class_count(classes)
     given = optional_per_row("sample_weight", sample_weight, n_rows)
     offsets = optional_offsets(offset, n_rows, 1 if len(classes) == 2 else len(classes))
     require_finite_offsets(offsets)
@@ -193,21 +224,8 @@ def read_outcomes(
         totals = list(map(float, counts))
     else:
         totals = _class_totals(labels, given, len(classes), n_threads)
-        _require_all("sample_weight", classes.tolist(), totals)
-
-    weights: PerRow = given
-    if class_weight is not None:
-        if counts is None:
-            raise ValueError("class_weight needs classes, but y holds proportions.")
-        factors = _class_factors(class_weight, classes.tolist(), totals)
-        totals = [total * factor for total, factor in zip(totals, factors, strict=True)]
-        _require_all("class_weight", classes.tolist(), totals)
-
-        def combined(rows: slice) -> Array:
-            by_class = np.take(factors, labels[rows].astype(np.intp))
-            return by_class if given is NOTHING else by_class * given[rows]
-
-        weights = Computed(combined)
+    factors, totals = weigh_classes(class_weight, classes, totals, counts is None)
+    weights = combined_weights(labels, given, factors)
 
     def held(values: PerRow) -> PerRow:
         return (
