@@ -1,0 +1,212 @@
+"""`infer`: the fit, polished, with its covariance and its likelihoods."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._data.binary import BinaryData
+from .._data.information import from_standard, to_standard
+from .._data.protocol import Data, gain_range
+from .._data.tally import Tally, tally_sums
+from .._inputs import as_flag, require_aligned
+from .._problem import Callback, Init, Problem
+from .._solvers.descent import NotConvergedError
+from .._solvers.firth import Firth, ridge_start
+from .._solvers.likelihood import Expansion, Likelihood
+from .._solvers.objective import Point, Result, StopReason
+from .._solvers.plan import can_factor
+from .._solvers.profile import Profile
+from .._solvers.route import solve
+from .._solvers.sandwich import sandwich_root
+from .._solvers.whitening import Whitening
+from .._storages import Given, other_storage
+from .._types import Floats, MatrixLike, Names
+from .._warnings import separating_columns
+from .checks import as_clusters, as_names, require_counts, require_options, require_shape
+from .result import Inference
+
+# The gap from which two Newton steps reach rounding.
+_NEWTON_TOL = 1e-10
+# Where a Hessian costs more passes than this, the general solver goes all the way instead.
+_DEAR_HESSIAN = 6
+# A Newton step that moves no margin this far proves an optimum. A runaway's moves by about one.
+_SETTLED_MOVE, _ROUNDING_MOVE = 0.25, 1e-6
+# Leaving out aliased columns may raise the loss by this share, as float32 values are rounded.
+_SAME_LOSS = 1e-4
+# A new row obeys a collinearity to within this many typical deviations, or roundings.
+_OBEYED, _OBEYED_ROUNDINGS = 1e-6, 100
+
+_WHY = {
+    "max_iter": "it reached max_iter. Raise max_iter",
+    "callback": "its callback stopped it",
+    "stalled": "rounding hides the optimum. Columns may be nearly collinear, or nearly separate y",
+}
+
+
+def _not_converged(reason: StopReason) -> NotConvergedError:
+    return NotConvergedError(f"The fit has not converged, so it has no errors: {_WHY[reason]}.")
+
+
+def _separated(data: Data, direction: Floats, names: Names | None) -> ValueError:
+    return ValueError(
+        "The classes are separated, in all rows or in some, by "
+        f"{separating_columns(direction, data.features.scale, names)}. Maximum likelihood has no "
+        "finite estimates there. Pass firth=True for finite ones."
+    )
+
+
+def _polished(problem: Problem, likelihood: Likelihood, start: Floats) -> tuple[Expansion, Floats]:
+    columns, stops = problem.data.features, list[StopReason | None]()
+
+    def on_step(point: Point) -> None:
+        # Only a step past the last one allowed shows that max_iter was too few.
+        if stops and stops[-1]:
+            raise _not_converged(stops[-1])
+        parameters = from_standard(columns, point.parameters)
+        stops.append(problem.monitor(Point(parameters, point.value, point.gradient)))
+
+    if not (found := likelihood.minimize(to_standard(columns, start), on_step)):
+        raise _not_converged("stalled")
+    return found
+
+
+def _maximum_likelihood(
+    problem: Problem, likelihood: Likelihood, init: Init, names: Names | None, in_memory: bool
+) -> tuple[Expansion, Floats]:
+    data = problem.data
+    dear = data.n_rows * data.hessian_row_cycles(False) > _DEAR_HESSIAN * data.pass_cycles()
+    tol = 0.0 if dear and in_memory and can_factor(data) else _NEWTON_TOL
+    result = solve(data, problem.ridge, problem.start(init), tol, problem.monitor)
+    if result.separating is not None:
+        raise _separated(data, result.separating, names)
+    if not result.converged and result.stop_reason != "stalled":
+        raise _not_converged(result.stop_reason)
+    last, step = _polished(problem, likelihood, result.point.parameters)
+    if not (result.converged and can_factor(data)):
+        least, greatest = gain_range(data, direction := from_standard(data.features, -step))
+        if greatest > _SETTLED_MOVE and least > -_ROUNDING_MOVE:
+            raise _separated(data, direction, names)
+        risen = last.value > result.point.value * (1 + _SAME_LOSS)
+        if risen or max(greatest, -least) > _SETTLED_MOVE:
+            raise _not_converged("stalled")
+    return last, step
+
+
+def _in_caller_units(data: Data, directions: Floats, scale: Floats) -> Floats:
+    """The columns of a matrix in standard units."""
+    plain = directions * scale[:, None]
+    plain[0] -= np.einsum("i,ij->j", data.features.center + data.shift, plain)
+    return plain
+
+
+def _collinearities(data: Data, inverse: Whitening) -> Floats:
+    """For each aliased column, a direction along which the fit's rows have margins under 1."""
+    columns, null = data.features, inverse.null[not data.fit_intercept :]
+    constant = 1 / np.maximum(np.abs(columns.center + data.shift), 1.0)
+    slack = np.einsum("kj,j->k", np.abs(null), _OBEYED + _OBEYED_ROUNDINGS * columns.noise)
+    return _in_caller_units(data, null.T / slack, np.where(columns.scale, columns.scale, constant))
+
+
+def infer(
+    X: MatrixLike,
+    y: ArrayLike | None = None,
+    *,
+    firth: bool = False,
+    covariance: Literal["classical", "robust"] = "classical",
+    clusters: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    feature_names: Iterable[object] | None = None,
+    max_iter: int = 2000,
+    init: Init = None,
+    callback: Callback = None,
+    n_threads: int | None = None,
+) -> Inference:
+    """Fit two classes with no penalty, and return the estimates with their errors and tests.
+
+    Args:
+        X: Rows by features: dense, sparse, a data frame, `Batches` or a Dask collection.
+        y: Two classes, or proportions with `sample_weight` as their trials.
+        firth: Maximise Firth's penalised likelihood, whose estimates are finite under separation.
+        covariance: "classical" inverts the Hessian. "robust" is the HC0 sandwich.
+        clusters: A label for each row. The errors are then the clustered sandwich, whatever
+            `covariance` is, times G / (G - 1) * (N - 1) / (N - K) for G clusters, N rows and K
+            estimates.
+        sample_weight: Counts, for classical errors. A sandwich reads each row as one sampled unit.
+        feature_names: The columns' names in the table. The default is a data frame's, or x0, x1...
+
+    The other arguments are those of `fit`.
+
+    Raises:
+        ValueError: The classes are separated, and `firth` is False.
+        RuntimeError: The optimum was not reached.
+    """
+    require_options(covariance, firth := as_flag("firth", firth), clusters is not None)
+    if hasattr(X, "__cuda_array_interface__"):
+        raise TypeError("X is on a GPU, where infer does not run. Copy it to the host first.")
+    in_memory, robust = other_storage(X) is None, covariance == "robust" or clusters is not None
+    if clusters is not None and not in_memory:
+        raise ValueError("clusters needs X in memory, not as Batches or a Dask collection.")
+    require_aligned(X=X, y=y, clusters=clusters)
+    given = Given(X, y, sample_weight, None, offset)
+    problem = Problem(given, 0.0, fit_intercept, max_iter, callback, n_threads)
+    data, names = problem.data, problem.feature_names
+    require_shape(data, problem.classes)
+    if feature_names is not None:
+        names = as_names(feature_names, data.n_features)
+    groups = None
+    if clusters is not None:
+        groups = as_clusters(clusters, data.n_rows, cast("BinaryData", data)._weighted())
+
+    # A trial step may overflow; the line search then shortens it.
+    with np.errstate(all="ignore"):
+        tally = Tally(*data.sum_parts(tally_sums).tolist())
+        require_counts(tally, robust)
+        likelihood = (Firth if firth else Likelihood)(data)
+        if firth:
+            last, step = _polished(problem, likelihood, ridge_start(data, problem.start(init)))
+        else:
+            last, step = _maximum_likelihood(problem, likelihood, init, names, in_memory)
+        optimum, inverse = last.parameters - step, last.inverse
+        rank, n_clusters = int((~inverse.dropped).sum()), None
+        if not robust:
+            root = inverse.root * math.sqrt(likelihood.share)
+        elif tally.rows <= rank:
+            raise ValueError(
+                f"Robust errors need more rows than estimates, but X has {tally.rows:.0f} rows "
+                f"with weight for {rank}."
+            )
+        else:
+            root = sandwich_root(likelihood, optimum, inverse, groups)
+        if groups is not None:
+            n_clusters = int(groups.max()) + 1
+            root *= math.sqrt(
+                n_clusters / (n_clusters - 1) * (tally.rows - 1) / (tally.rows - rank)
+            )
+        null_loss = likelihood.null_loss()
+        gain = likelihood.null_value(null_loss) - last.value
+        root = _in_caller_units(data, root, data.features.scale)
+
+    point = Point(from_standard(data.features, optimum), last.value, last.gradient)
+    names = ("intercept", *(names or (f"x{at}" for at in range(data.n_features))))
+    shown, total = slice(not data.fit_intercept, None), data.total_weight
+    return Inference(
+        model=problem.model(Result(point, "converged", converged=True)),
+        names=names[shown],
+        aliased=inverse.dropped[shown].copy(),
+        firth=firth,
+        covariance_type="clustered" if n_clusters else covariance,
+        n_clusters=n_clusters,
+        n_observations=total,
+        _tally=tally,
+        _loss=total * last.loss,
+        _null_loss=total * null_loss,
+        _gain=total * gain,
+        _root=root,
+        _collinearities=_collinearities(data, inverse),
+        _profile=None if robust else Profile(likelihood, last, optimum, in_memory),
+    )

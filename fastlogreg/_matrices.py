@@ -1,0 +1,84 @@
+"""Matrix products and inverse factors, which like `_linalg` have the same bits on any threads."""
+
+import numpy as np
+
+from ._kernels.gram import TILE_ROWS
+from ._kernels.matrices import STRIP_COLUMNS, add_product, invert_strip
+from ._linalg import Cholesky, gram, padded_widths
+from ._threads import map_slices
+from ._types import Array, Floats
+
+# Rows of a product in one task.
+_BAND = 128
+# Multiply-adds that take as long as sweeping one element.
+_PRODUCTS_PER_ELEMENT = 6
+
+
+class RightFactor:
+    """A matrix, laid out once for many products."""
+
+    def __init__(self, matrix: Floats, *, triangular: bool = False) -> None:
+        self._triangular, self._width = triangular, matrix.shape[1]
+        self._padded = np.zeros((len(matrix), padded_widths(self._width, np.float64)[0]))
+        self._padded[:, : self._width] = matrix
+
+    def after(self, left: Floats, *, sparse: bool = False) -> Floats:
+        """left @ matrix, in this thread. `left` may have columns to spare."""
+        out = np.zeros((len(left) + TILE_ROWS, self._padded.shape[1]))
+        add_product(np.ascontiguousarray(left), self._padded, self._triangular, sparse, out)
+        return out[: len(left), : self._width]
+
+
+def multiply(
+    left: Floats, right: Floats, n_threads: int | None, *, triangular: bool = False
+) -> Floats:
+    """left @ right, where `right` may be upper `triangular`."""
+    factor, out = RightFactor(right, triangular=triangular), np.empty((len(left), right.shape[1]))
+
+    def run(rows: slice) -> None:
+        out[rows] = factor.after(left[rows])
+
+    map_slices(run, len(left), _BAND, n_threads, right.size // _PRODUCTS_PER_ELEMENT)
+    return out
+
+
+def symmetric(upper: Floats) -> Floats:
+    return np.where(np.tri(len(upper), dtype=bool), upper.T, upper)
+
+
+def cross_product(rows: Floats, n_threads: int | None) -> Floats:
+    """The upper triangle of rows.T @ rows."""
+    count, size = rows.shape
+
+    def fill(run: slice, panel: Array) -> None:
+        panel[:, :size] = rows[run]
+
+    return gram(fill, count, size, np.float64, n_threads)[:size, :size]
+
+
+def factor_without(
+    upper: Floats, dropped: Array, noise: Floats, precision: float, n_threads: int | None
+) -> Cholesky:
+    """The factor of a copy in which the `dropped` rows and columns are the identity's."""
+    size = len(upper)
+    matrix = np.zeros((padded_widths(size, np.float64)[0],) * 2)
+    matrix[:size, :size] = upper
+    if len(at := np.flatnonzero(dropped)):
+        matrix[at] = matrix[:, at] = 0.0
+        matrix[at, at] = 1.0
+    return Cholesky(matrix, noise, precision, n_threads)
+
+
+def inverse_root(factor: Cholesky, dropped: Array, n_threads: int | None) -> Floats:
+    """The upper triangular T for which T @ T.T is the inverse. It is zero where `dropped`."""
+    size, width = len(dropped), STRIP_COLUMNS
+    root = np.zeros((size, size))
+
+    def run(columns: slice) -> None:
+        strip = np.zeros((columns.stop, width))
+        invert_strip(factor.upper, size, columns.start, strip)
+        root[: columns.stop, columns] = strip[:, : columns.stop - columns.start]
+
+    map_slices(run, size, width, n_threads, size * size // (3 * _PRODUCTS_PER_ELEMENT))
+    root[dropped] = 0.0
+    return root

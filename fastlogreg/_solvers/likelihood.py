@@ -1,0 +1,128 @@
+"""The mean loss with its exact Hessian, in the standard units of `_data.information`."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._data.columns import out_of_range
+from .._data.information import Rows, Weigh, from_standard, gram_products, gram_sums
+from .._data.protocol import Data
+from .._data.tally import intercept_sums
+from .._types import Array, Floats
+from .descent import descend
+from .lockstep import SumParts
+from .objective import Point
+from .roots import find_root
+from .whitening import Products, Whitening, whiten
+
+# The squared length, in standard errors, of a step that leaves the Hessian as it is. Newton's step
+# from there is right to rounding.
+_POLISHED = 1e-15
+# The null model's intercept is found to this many standard errors, and its loss to the square.
+_NULL_TOLERANCE = 1e-5
+
+
+@dataclass(slots=True)
+class Expansion(Point):
+    loss: float  # the value, less any penalty
+    inverse: Whitening
+
+    def solve(self, gradient: Floats) -> Floats:
+        return self.inverse.solve(gradient)
+
+
+class Likelihood:
+    # Multiples of a start from which to search too. A convex loss needs none.
+    restarts: tuple[float, ...] = ()
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+        self.sum_parts: SumParts = data.sum_parts
+        self.share = 1 / data.total_weight
+        # Times a decrement, this gives squared standard errors, or more.
+        self.count = max(data.total_weight, data.n_rows)
+        self.dropped: Array = data.features.scale == 0
+        self.dropped[0] = not data.fit_intercept
+
+    def rows(self, values: Floats) -> Rows:
+        return Rows(from_standard(self.data.features, values), self.share)
+
+    def products(self, weigh: Weigh) -> Products:
+        def products(vectors: Floats) -> Floats:
+            sums = self.sum_parts(functools.partial(gram_products, weigh, vectors))
+            return sums.reshape(vectors.shape)
+
+        return products
+
+    def gram(self, weigh: Weigh, rows: Rows | None = None) -> tuple[Floats, Floats]:
+        """The loss and gradient of `rows`, if given, and the upper triangle of a Gram matrix."""
+        size = self.data.features.width
+        before = rows.loss_and_gradient if rows else None
+        sums = self.sum_parts(functools.partial(gram_sums, weigh, before))
+        upper = sums[-size * size :].reshape(size, size)
+        if not (finite := np.isfinite(upper.diagonal())).all():
+            raise out_of_range(int(finite.argmin()) - 1)
+        return sums[: -size * size].copy(), upper
+
+    def invert(self, upper: Floats, weigh: Weigh) -> Whitening:
+        noise, n_threads = self.data.features.noise, self.data.n_threads
+        return whiten(upper, self.dropped, noise, self.products(weigh), n_threads)
+
+    def at(self, values: Floats) -> Expansion:
+        """The value is inf where the Hessian has lost a column that it had at the start."""
+        point = self.expand(values)
+        if (point.inverse.dropped != self.dropped).any() or math.isnan(point.value):
+            point.value = math.inf
+        return point
+
+    def expand(self, values: Floats) -> Expansion:
+        rows = self.rows(values)
+        sums, upper = self.gram(rows.curvatures, rows)
+        self.data.count_passes(1)
+        loss = float(sums[0])
+        return Expansion(values, loss, sums[1:], loss, self.invert(upper, rows.curvatures))
+
+    def slope_at(self, values: Floats) -> Point:
+        """The value and the gradient alone."""
+        sums = self.sum_parts(self.rows(values).loss_and_gradient)
+        return Point(values, math.inf if math.isnan(sums[0]) else float(sums[0]), sums[1:])
+
+    def drop_aliased(self, values: Floats, inverse: Whitening) -> Floats:
+        """Leave those columns out from now on. Returns the same margins from the others."""
+        self.dropped = inverse.dropped
+        return values - np.einsum("k,kj->j", values[self.dropped], inverse.null)
+
+    def minimize(
+        self, start: Floats, on_step: Callable[[Point], None]
+    ) -> tuple[Expansion, Floats] | None:
+        point = self.expand(start)
+        values = self.drop_aliased(start, point.inverse)
+        if start[self.dropped].any():
+            point = self.at(values)
+        return descend(self, point, Expansion.solve, _POLISHED / self.count, on_step, newton=True)
+
+    def null_loss(self) -> float:
+        """The least mean loss with no coefficients."""
+        parameters, loss = self.data.null_model()
+        if loss is not None:
+            return loss
+        losses = []
+
+        def standard_slope(intercept: float) -> tuple[float, float]:
+            sums = self.sum_parts(functools.partial(intercept_sums, intercept))
+            loss, slope, curvature = (self.share * sums).tolist()
+            losses.append(loss)
+            if not self.data.fit_intercept or abs(slope) <= 1e-15 * loss / (1 + abs(intercept)):
+                return 0.0, 0.0
+            unit = math.sqrt(self.count / max(curvature, 1e-200))
+            return slope * unit, curvature * unit
+
+        find_root(standard_slope, float(parameters[0]), _NULL_TOLERANCE)
+        return losses[-1]
+
+    def null_value(self, null_loss: float) -> float:
+        """The same for the value that `at` gives."""
+        return null_loss
