@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs import as_number
+from ._inputs import as_flag, as_number
 from ._labels import ClassWeight
 from ._model import Model
-from ._problem import Callback, Init, Problem
+from ._problem import Bounds, Callback, Init, Problem
+from ._progress import Progress
 from ._solvers.route import solve
-from ._storages import Given
+from ._storages import Given, require_in_memory
 from ._types import MatrixLike
 
 
@@ -17,6 +18,10 @@ def fit(
     y: ArrayLike | None = None,
     *,
     l2: float = 0.0,
+    l1: float = 0.0,
+    penalty_factor: ArrayLike | None = None,
+    scale_penalty: bool = False,
+    bounds: Bounds = None,
     sample_weight: ArrayLike | None = None,
     class_weight: ClassWeight = None,
     offset: ArrayLike | None = None,
@@ -25,15 +30,20 @@ def fit(
     max_iter: int = 2000,
     init: Init = None,
     callback: Callback = None,
+    progress: bool | None = None,
     n_threads: int | None = None,
     device: str | None = None,
 ) -> Model:
-    """Minimise J = (sum of weight * loss + l2 / 2 * |coef|²) / sum of weights.
+    """Minimise J = (sum of weight * loss + l2 / 2 * |coef|² + l1 * |coef|₁) / sum of weights.
 
     Args:
         X: Rows by features, dense or sparse, in any units. It is never changed.
         y: Any two or more values, or proportions in [0, 1] with `sample_weight` as their trials.
-        l2: The penalty, which is scikit-learn's 1 / C. It spares the intercept.
+        l2: The ridge penalty, which is scikit-learn's 1 / C. Penalties spare the intercept.
+        l1: The lasso penalty, which gives exact zeros.
+        penalty_factor: Multiplies each column's penalties; 0 leaves it free.
+        scale_penalty: Penalise as if each column had a standard deviation of 1.
+        bounds: (lower, upper) on the coefficients: each None, a number, or one for each column.
         sample_weight: A weight of 3 means the row three times.
         class_weight: "balanced", or a mapping from class to a factor on its rows' weights.
         offset: A known part of each row's margin; with three or more classes, of each class's.
@@ -42,6 +52,7 @@ def fit(
         max_iter: The most steps on all rows.
         init: A `Model` or (coef, intercept) to start from.
         callback: Gets an `Iteration` for each entry of the history; True stops the fit.
+        progress: None shows a bar after two seconds, in a terminal or a notebook alone.
         n_threads: The most threads to use. The result is the same, bit for bit, for any.
         device: "cuda" uploads X to the GPU. None fits it where it lies.
 
@@ -50,15 +61,28 @@ def fit(
         ConvergenceWarning: The optimum was not reached.
     """
     tol = None if tol is None else as_number("tol", tol, least=0)
+    l1, scale_penalty = as_number("l1", l1, least=0), as_flag("scale_penalty", scale_penalty)
+    shaping = {
+        "penalty_factor": penalty_factor is not None,
+        "scale_penalty": scale_penalty,
+        "bounds": bounds is not None,
+        "l1": l1 > 0,
+    }
+    for name in filter(shaping.get, shaping):
+        require_in_memory(X, name, device, streams=name == "l1")
     given = Given(X, y, sample_weight, class_weight, offset)
-    problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
-    # A trial step may overflow; the line search then shortens it.
-    with np.errstate(all="ignore"):
-        result = solve(
-            problem.data,
-            problem.ridge,
-            problem.start(init),
-            problem.default_tol if tol is None else tol,
-            problem.monitor,
-        )
+    with Progress(progress, "fit") as bar:
+        problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
+        problem.on_step, data = bar.advance, problem.data
+        tol = problem.default_tol if tol is None else tol
+        # A trial step may overflow; the line search then shortens it.
+        with np.errstate(all="ignore"):
+            if any(shaping.values()):
+                from ._penalties import PenaltyShape, solve_problem
+
+                unit = PenaltyShape(problem, penalty_factor, scale_penalty, bounds).penalty(problem)
+                penalty = unit.at(l1 / data.total_weight, problem.ridge)
+                result = solve_problem(problem, penalty, init, tol)
+            else:
+                result = solve(data, problem.ridge, problem.start(init), tol, problem.monitor)
     return problem.model(result)

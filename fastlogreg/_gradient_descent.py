@@ -8,6 +8,7 @@ from ._inputs import as_flag, as_number
 from ._labels import ClassWeight
 from ._model import Model
 from ._problem import Callback, Init, Problem
+from ._progress import Progress
 from ._solvers.gradient_descent import descend
 from ._solvers.objective import Objective
 from ._storages import Given
@@ -42,6 +43,7 @@ def gradient_descent(
     fit_intercept: bool = True,
     init: Init = None,
     callback: Callback = None,
+    progress: bool | None = None,
     n_threads: int | None = None,
     device: str | None = None,
 ) -> Model:
@@ -62,9 +64,11 @@ def gradient_descent(
             raise ValueError(f"learning_rate must be positive, but is {learning_rate}.")
     standardize, tol = as_flag("standardize", standardize), as_number("tol", tol, least=0)
     given = Given(X, y, sample_weight, class_weight, offset)
+    bar = Progress(progress, "gradient_descent")
     problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
+    problem.on_step = bar.advance
     data, start = problem.data, problem.start(init, fold_constants=standardize)
-    with np.errstate(all="ignore"):
+    with bar, np.errstate(all="ignore"):
         if standardize:
             center, scale = _standard_units(data, 0.0 if learning_rate else problem.ridge)
         else:

@@ -1,6 +1,6 @@
 """What every fitting function does before and after its solver."""
 
-import warnings
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _reading
+from ._data.protocol import Data
 from ._inputs import as_count, as_flag, as_number, as_parameters, as_threads
+from ._kernels.penalty import STIFFEST
 from ._kernels.vectors import dot
 from ._model import Model
 from ._solvers.objective import Point, Result, StopReason
 from ._storages import Given, other_storage
 from ._types import Floats
-from ._warnings import warning_for
-
-# A penalty past this already holds every coefficient at zero, and would overflow.
-_STIFFEST = 1e300
+from ._warnings import ConvergenceWarning, warn, warning_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +30,7 @@ class Iteration:
     intercept: Any  # a float for two classes, else one for each
 
 
+Bounds = tuple[ArrayLike | None, ArrayLike | None] | None
 Init = Model | tuple[ArrayLike, ArrayLike] | None
 Callback = Callable[[Iteration], object] | None
 
@@ -48,19 +48,30 @@ class Problem:
     ) -> None:
         l2, n_threads = as_number("l2", l2, least=0), as_threads(n_threads)
         fit_intercept = as_flag("fit_intercept", fit_intercept)
-        self._max_iter = as_count("max_iter", max_iter, least=0)
+        self.max_iter = as_count("max_iter", max_iter, least=0)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {type(callback).__name__}.")
         storage = other_storage(given.X, device) or _reading
         opened = storage.open_rows(given, fit_intercept, n_threads)
         self.data, self.classes = opened.data, opened.classes
         self.feature_names = opened.feature_names
-        self.ridge = min(l2 / self.data.total_weight, _STIFFEST)
+        self.ridge = min(l2 / self.data.total_weight, STIFFEST)
         self.default_tol = 1e-8 if opened.single_precision else 1e-10
         self._callback, self._has_offset = callback, opened.has_offset
         self._history: list[float] = []
+        self._rows_counted = 0
+        self.in_memory = storage is _reading
+        self.on_step: Callable[[], None] | None = None
+        # Whether the penalty is least where each column's classes sum to zero, as a ridge is.
+        self.levels_classes = True
         # Solvers run with NumPy's warnings off, and the callback must not.
         self._caller_errors = np.geterr()
+
+    def on(self, data: Data) -> "Problem":
+        """The same problem with other weights on its rows."""
+        other = copy.copy(self)
+        other.data, other._history, other._rows_counted = data, [], 0
+        return other
 
     def start(self, init: Init, *, fold_constants: bool = True) -> Floats | None:
         """`init` in the solver's coordinates."""
@@ -88,24 +99,33 @@ class Problem:
             constant = data.features.scale == 0
             parameters[:, 0] += (parameters * data.features.center * constant).sum(axis=1)
             parameters[:, constant] = 0.0
-            if given > 1:
+            if given > 1 and self.levels_classes:
                 parameters -= parameters.mean(axis=0)
         return parameters.ravel()
 
-    def _in_caller_units(self, parameters: Floats) -> tuple[Floats, Any]:
-        shift = self.data.shift
-        if self.data.n_outputs == 1:
-            return parameters[1:].copy(), float(parameters[0] - dot(shift, parameters))
+    def _in_caller_units(
+        self, parameters: Floats, coef: Floats | None = None
+    ) -> tuple[Floats, Any]:
+        data, shift = self.data, self.data.shift
+        if coef is None:
+            # By feature, as prediction reads it.
+            coef = np.empty((data.n_outputs, data.n_features)[data.n_outputs == 1 :], order="F")
+        if data.n_outputs == 1:
+            coef[:] = parameters[1:]
+            return coef, float(parameters[0] - dot(shift, parameters))
         by_class = parameters.reshape(-1, len(shift))
         # Only differences between classes matter. As in scikit-learn, the classes sum to zero.
         with np.errstate(all="ignore"):
-            by_class = by_class - by_class.mean(axis=0)
-            # By feature, as prediction reads it.
-            return by_class[:, 1:].copy(order="F"), by_class[:, 0] - (by_class * shift).sum(axis=1)
+            if self.levels_classes:
+                by_class = by_class - by_class.mean(axis=0)
+            coef[:], intercepts = by_class[:, 1:], by_class[:, 0] - (by_class * shift).sum(axis=1)
+            return coef, intercepts - intercepts.mean()
 
     def monitor(self, point: Point) -> StopReason | None:
         iteration = len(self._history)
         self._history.append(point.value)
+        if self.on_step is not None:
+            self.on_step()
         if self._callback is not None:
             coef, intercept = self._in_caller_units(point.parameters)
             coef.flags.writeable = False
@@ -113,23 +133,36 @@ class Problem:
                 answer = self._callback(Iteration(iteration, point.value, coef, intercept))
             if isinstance(answer, bool | np.bool_) and answer:
                 return "callback"
-        return "max_iter" if iteration >= self._max_iter else None
+        return "max_iter" if iteration >= self.max_iter else None
 
-    def model(self, result: Result) -> Model:
-        """The fitted model, with a warning to the public function's caller if it falls short."""
-        n_iter = len(self._history) - 1
+    def model(
+        self,
+        result: Result,
+        coef: Floats | None = None,
+        held: list[ConvergenceWarning] | None = None,
+    ) -> Model:
+        """End a fit, and make ready for another. `coef` is where to write its coefficients.
+
+        If it falls short, a warning goes to `held`, or else to the public function's caller.
+        """
+        history, self._history = self._history, []
+        counted, self._rows_counted = self._rows_counted, self.data.rows_read
+        n_iter = len(history) - 1
         if warning := warning_for(result, self.data.features.scale, self.feature_names, n_iter):
-            warnings.warn(warning, stacklevel=3)
-        coef, intercept = self._in_caller_units(result.point.parameters)
+            if held is None:
+                warn(warning, stacklevel=3)
+            else:
+                held.append(warning)
+        coef, intercept = self._in_caller_units(result.point.parameters, coef)
         return Model(
             coef=coef,
             intercept=intercept,
             classes=self.classes,
             feature_names=self.feature_names,
             objective=result.point.value,
-            history=np.array(self._history),
+            history=np.array(history),
             n_iter=n_iter,
-            n_passes=self.data.rows_read / self.data.n_rows,
+            n_passes=(self._rows_counted - counted) / self.data.n_rows,
             converged=result.converged,
             stop_reason=result.stop_reason,
             requires_offset=self._has_offset,

@@ -49,10 +49,8 @@ class Storage(Protocol):
     ) -> Any: ...
 
 
-def other_storage(X: Any, device: str | None = None) -> Storage | None:
-    """The door for X, or None for an array, a sparse matrix or a data frame on this host."""
-    if device is None and type(X) is np.ndarray:
-        return None
+def _kind_of(X: Any, device: str | None) -> tuple[str, str] | None:
+    """The module of X's door, and what to call X."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
     on_gpu = hasattr(X, "__cuda_array_interface__")
@@ -61,9 +59,23 @@ def other_storage(X: Any, device: str | None = None) -> Storage | None:
     elif type(X).__module__ == f"{__package__}._batches":
         module, kind = "_batches", "Batches"
     elif on_gpu or device == "cuda":
-        module, kind = "_cuda", "on a GPU"
+        module, kind = "_cuda", "on a GPU" if on_gpu else "to go to a GPU"
     else:
         return None
     if device is not None and (device == "cuda") != (module == "_cuda"):
         raise ValueError(f"device is {device!r}, but X is {kind}. Leave device out.")
-    return cast("Storage", import_module(f"{__package__}.{module}"))
+    return module, kind
+
+
+def other_storage(X: Any, device: str | None = None) -> Storage | None:
+    """The door for X, or None for an array, a sparse matrix or a data frame on this host."""
+    found = None if device is None and type(X) is np.ndarray else _kind_of(X, device)
+    return found and cast("Storage", import_module(f"{__package__}.{found[0]}"))
+
+
+def require_in_memory(
+    X: Any, name: str, device: str | None = None, *, streams: bool = False
+) -> None:
+    """Refuse the function or option of that name elsewhere, unless it serves `streams` of rows."""
+    if (found := _kind_of(X, device)) and not (streams and found[0] != "_cuda"):
+        raise ValueError(f"{name} needs X in this process's memory, but X is {found[1]}.")

@@ -1,6 +1,8 @@
 """What a fit says when it has not reached an optimum."""
 
+import warnings
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -32,6 +34,24 @@ class SeparationWarning(ConvergenceWarning):
     """The data has no optimum: some coefficients would grow without bound."""
 
 
+# Set by a caller that issues a fit's warnings itself, in its own terms.
+collected: ContextVar[list[ConvergenceWarning] | None] = ContextVar("collected", default=None)
+
+
+def warn(warning: ConvergenceWarning, stacklevel: int) -> None:
+    if (held := collected.get()) is None:
+        warnings.warn(warning, stacklevel=stacklevel + 1)
+    else:
+        held.append(warning)
+
+
+def warn_once(held: list[ConvergenceWarning]) -> None:
+    """One warning of each kind, to the public function's caller, for the fits of a path."""
+    for kind in dict.fromkeys(map(type, held)):
+        first, *others = (each for each in held if type(each) is kind)
+        warn(kind(f"{first} That holds for {1 + len(others)} of the path's fits."), stacklevel=3)
+
+
 def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | None) -> str:
     sizes = (
         np.ptp(by_class, axis=0)
@@ -53,7 +73,8 @@ def warning_for(
         return SeparationWarning(
             f"The classes are separated, in all rows or in some, by "
             f"{separating_columns(result.separating, scale, names)}. No optimum exists, and the "
-            "size of those coefficients means nothing. Set l2 > 0 for a finite optimum."
+            "size of those coefficients means nothing. Set l2 > 0 for a finite optimum, with no "
+            "penalty_factor of 0 on those columns."
         )
     if result.converged or result.stop_reason == "callback":
         return None

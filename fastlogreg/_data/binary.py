@@ -112,6 +112,9 @@ class BinaryData(InMemoryData):
     def curvature_moments(self, parameters: Floats) -> Moments:
         return self.moments(self._sweep(CURVATURE, parameters))
 
+    def row_curvatures(self, parameters: Floats) -> tuple[Floats, Floats]:
+        return self._sweep(CURVATURE, parameters)[None] / self.total_weight, np.empty((1, 0))
+
     def marginals(self, parameters: Floats) -> list[tuple[TwoClassData, Floats]]:
         return [(self, parameters)]
 

@@ -10,10 +10,11 @@ from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .columns import describe_columns, describe_sparse_columns, out_of_range
 from .dense_table import DenseTable
-from .protocol import Hessian, Moments, RowSpace
+from .protocol import Columns, Hessian, Moments, RowSpace, places_of
 from .row_space import factor_row_space
 from .rows import Computed, Outcomes
 from .samples import sample_rows
+from .selection import by_column, select_columns
 from .sparse_table import SparseTable
 from .table import NOTHING, Table, padded, part
 
@@ -38,7 +39,8 @@ class InMemoryData:
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
         self._hold(table_for(X, n_threads), outcomes)
         # Shared with samples, like the description of the columns.
-        self._whole, self._rows_read = self.table, [0]
+        self._whole, self._rows_read = self.table, [0.0]
+        self._column_share = 1.0
         if isinstance(self.table, SparseTable):
             table, features = describe_sparse_columns(self.table, outcomes.weights, fit_intercept)
             self._hold(table, outcomes)
@@ -75,13 +77,13 @@ class InMemoryData:
 
     @property
     def rows_read(self) -> int:
-        return self._rows_read[0]
+        return round(self._rows_read[0])
 
     def sum_parts(self, function: Callable[[Any], Floats]) -> Floats:
         return function(self)
 
     def count_passes(self, passes: int) -> None:
-        self._rows_read[0] += passes * self.n_rows
+        self._rows_read[0] += passes * self.n_rows * self._column_share
 
     def _check_first_pass(self, sums: Floats) -> None:
         if not self._known_finite and not np.isfinite(sums).all():
@@ -118,12 +120,12 @@ class InMemoryData:
         values = np.column_stack((np.ones(len(rows)), self.table.dense_rows(rows))) - self.shift
         return values, np.array([self.outcomes.labels[row : row + 1][0] for row in rows])
 
-    def moments(self, weights: PerRow | None = None) -> Moments:
+    def moments(self, weights: PerRow | None = None, *, always_centred: bool = False) -> Moments:
         given = self.outcomes.weights if weights is None else weights
         unused, shift = np.zeros(1 + self.n_features), self._kernel_shift
         sums = self.table.sweep(COMBINATION, unused, weights=given, shift=shift)[GRADIENT:]
         mass = max(float(sums[0]), np.finfo(np.float64).tiny)
-        mean = sums / mass if self.fit_intercept else np.zeros_like(unused)
+        mean = sums / mass if self.fit_intercept or always_centred else np.zeros_like(unused)
         mean[0] = 0.0
         roots = given if given is NOTHING else Computed(lambda rows: np.sqrt(part(given, rows)))
         if not self.sparse:
@@ -144,10 +146,26 @@ class InMemoryData:
             return None
         return self._with(DenseTable(sampled[0], self.n_threads), sampled[1])
 
-    def row_space(self, ridge: float) -> RowSpace:
+    def select(self, features: Array) -> Self:
+        other = self._with(select_columns(self.table, features), self.outcomes)
+        at, own = places_of(features, self.features.width, 1), self.features
+        other.features = Columns(own.center[at], own.scale[at], own.noise[at], len(at))
+        other.columns = other.features.repeated(self.n_outputs)
+        other.shift, other.stored_center = self.shift[at], self.stored_center[features]
+        other._kernel_shift = padded(other.stored_center) if other.shift.any() else None
+        other._column_share *= other.table.row_cost / self.table.row_cost
+        other._known_finite = self._known_finite
+        return other
+
+    def by_column(self) -> tuple[tuple[Any, ...], Floats]:
+        # A median of a few rows leaves enough in common with the intercept to slow a descent.
+        center = np.zeros_like(self.shift) if self.sparse else self.moments().mean
+        return (*by_column(self.table), center + self.shift, False), center
+
+    def row_space(self, ridges: Floats) -> RowSpace:
         features, weights = self.features, self.outcomes.weights
-        Z, expand_coef = factor_row_space(
-            self.table, weights, self.stored_center, features.scale[1:], ridge * self.n_rows
+        Z, ridge, expand_coef = factor_row_space(
+            self.table, weights, self.stored_center, features.scale[1:], ridges[1 : features.width]
         )
         self.count_passes(2)
         reduced: Any = type(self)(Z, self.outcomes, self.fit_intercept, self.n_threads)
@@ -160,4 +178,4 @@ class InMemoryData:
             parameters[:, 0] -= (parameters * features.center).sum(axis=1)
             return parameters.ravel()
 
-        return RowSpace(reduced, expand)
+        return RowSpace(reduced, ridge, expand)

@@ -46,6 +46,11 @@ class Columns:
             by_class -= by_class.mean(axis=0)
         return step
 
+    def uncenter(self, target: Floats, start: Floats) -> None:
+        """Mend, in place, the intercepts of a point that was reached in centred columns."""
+        moved = ((target - start) * self.center).reshape(-1, self.width)
+        target[:: self.width] -= moved.sum(axis=1)
+
     def repeated(self, times: int) -> "Columns":
         if times == 1:
             return self
@@ -87,6 +92,7 @@ class RowSpace:
     """The same problem on one column for each row, and the way back from its parameters."""
 
     data: "Data"
+    ridge: float
     expand: Callable[[Floats], Floats]
 
 
@@ -144,7 +150,7 @@ class Data(Protocol):
     def sample(self, least_rows: int) -> "Data | None":
         """A small share of the rows, if that is worth `least_rows` balanced, unweighted ones."""
 
-    def row_space(self, ridge: float) -> RowSpace: ...
+    def row_space(self, ridges: Floats) -> RowSpace: ...
 
     def map_gains(
         self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
@@ -161,6 +167,24 @@ class Data(Protocol):
 
     def restricted(self, kept: Array) -> "Data":
         """The marked contests alone, with weight one for each weighted row, and no offsets."""
+
+
+class SelectableData(Data, Protocol):
+    """Data in memory, whose columns can be copied."""
+
+    def select(self, features: Array) -> "SelectableData":
+        """The same rows with those columns alone, which are given in rising order."""
+
+    def by_column(self) -> tuple[tuple[Any, ...], Floats]:
+        """The `columns` of `_kernels.coordinates`, and how far they are centred beyond `shift`."""
+
+    def row_curvatures(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """The `weights` and `chances` of `_kernels.coordinates`."""
+
+
+def places_of(features: Array, width: int, outputs: int) -> Array:
+    """Where the intercepts and those features lie among the parameters."""
+    return (np.concatenate(((0,), features + 1)) + width * np.arange(outputs)[:, None]).ravel()
 
 
 class TwoClassData(Data, Protocol):

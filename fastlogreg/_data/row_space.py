@@ -17,16 +17,19 @@ _MAX_SPREAD_RATIO = 1e4
 
 
 def factor_row_space(
-    table: Table, weights: PerRow, center: Floats, scale: Floats, l2: float
-) -> tuple[Floats, Callable[[Floats], Floats]]:
-    """Z with Z @ Z.T = X @ X.T for centred X, and the map from Z's coefficients to X's.
+    table: Table, weights: PerRow, center: Floats, scale: Floats, ridges: Floats
+) -> tuple[Floats, float, Callable[[Floats], Floats]]:
+    """Z with Z @ Z.T = X @ X.T, one ridge for Z, and the map from Z's coefficients to X's.
 
-    The two give the same margins at the same penalty, and Z has no more columns than rows.
+    X is centred, and scaled so that its ridges agree. The two give the same margins at the same
+    penalty, and Z has no more columns than rows.
     """
-    n_rows = table.n_rows
-    if l2 > 0 and len(varying := np.sort(scale[scale > 0])):
-        usual = max(1 / varying[min(n_rows, len(varying) - 1)], math.sqrt(l2))
-        scale = np.minimum(1.0, _MAX_SPREAD_RATIO * usual * scale)
+    n_rows, ridge = table.n_rows, float(ridges.max())
+    if ridge > 0 and (held := (scale > 0) & (ridges > 0)).any():
+        stretch = np.sqrt(ridge / ridges)
+        spreads = np.sort(stretch[held] / scale[held])
+        usual = max(spreads[-min(n_rows + 1, len(spreads))], math.sqrt(ridge * n_rows))
+        scale = np.minimum(stretch, _MAX_SPREAD_RATIO * usual * scale)
     dropped = np.flatnonzero(part(weights, slice(0, n_rows)) == 0)
 
     def fill(features: slice, panel: Array) -> None:
@@ -50,4 +53,4 @@ def factor_row_space(
         sums = table.sweep(COMBINATION, unused, weights=shares, shift=padded(center))
         return sums[GRADIENT + 1 :] * scale * scale
 
-    return np.ascontiguousarray(factor.upper[kept, :n_rows].T), expand
+    return np.ascontiguousarray(factor.upper[kept, :n_rows].T), ridge, expand

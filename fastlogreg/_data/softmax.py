@@ -142,6 +142,11 @@ class SoftmaxData(InMemoryData):
 
         return np.concatenate(self.table.map_strata(pick))
 
+    def row_curvatures(self, parameters: Floats) -> tuple[Floats, Floats]:
+        chances = np.ascontiguousarray(self._sweep(PROBABILITIES, parameters).values().T)
+        weights = part(self.outcomes.weights, slice(0, self.n_rows))
+        return chances * ((1.0 if weights is NOTHING else weights) / self.total_weight), chances
+
     def marginals(self, parameters: Floats) -> list[tuple[TwoClassData, Floats]]:
         curvatures = self._sweep(CURVATURE, parameters, self.outcomes.weights).values()
         # At zero, a binary row's curvature is a quarter of its weight.

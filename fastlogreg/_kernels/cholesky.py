@@ -19,7 +19,7 @@ _LEAK = 1e-3
 
 
 @helper
-def _back_substitute(factor: Any, vector: Any, size: int) -> None:
+def back_substitute(factor: Any, vector: Any, size: int) -> None:
     for row in range(size - 1, -1, -1):
         known = dot_from(factor, row, vector, row + 1, size)
         vector[row] = (vector[row] - known) / factor[row, row]
@@ -51,7 +51,7 @@ def factor_rows(
         if not pivot > max(_SUSPICIOUS * diagonal[row], 1e3 * precision * diagonal[0]):
             for earlier in range(row):
                 work[earlier] = matrix[earlier, row]
-            _back_substitute(matrix, work, row)
+            back_substitute(matrix, work, row)
             work[row] = 1.0
             length = blur = 0.0
             for column in range(row + 1):
@@ -101,6 +101,6 @@ def substitute(
             vector[row] /= factor[row, row]
             decrement += vector[row] * vector[row]
             add_multiple(factor, row, -vector[row], vector, row + 1, size)
-    _back_substitute(factor, vector, size)
+    back_substitute(factor, vector, size)
     change_units(center, scale, width, False, vector)
     return sloped

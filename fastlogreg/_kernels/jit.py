@@ -37,6 +37,8 @@ Matrix = Annotated[NDArray[np.float64], _array(types.float64, 2)]
 MatrixOut = Annotated[NDArray[np.float64], _array(types.float64, 2, writable=True)]
 Indices = Annotated[NDArray[np.int64], _array(types.int64, 1)]
 IndicesOut = Annotated[NDArray[np.int64], _array(types.int64, 1, writable=True)]
+NarrowIndices = Annotated[NDArray[np.int32], _array(types.int32, 1)]
+NarrowIndicesOut = Annotated[NDArray[np.int32], _array(types.int32, 1, writable=True)]
 
 # These take either float type, and compile once for each that they meet.
 Floats = Annotated[NDArray[Any], _either_float(1, "C")]

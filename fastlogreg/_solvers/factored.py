@@ -52,8 +52,7 @@ class Factored:
             masses = diagonal[:: self._width].copy()
             matrix[: size : self._width] = matrix[:, : size : self._width] = 0.0
             diagonal[:: self._width] = masses
-        if objective.penalised:
-            diagonal += np.minimum(objective.ridges * self._scale * self._scale, _STIFFEST)
+        diagonal += np.minimum(objective.ridges * self._scale * self._scale, _STIFFEST)
         diagonal[self._scale == 0] = 1.0
         self._damped = False
         if damp_at is not None:

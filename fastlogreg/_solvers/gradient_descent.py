@@ -61,7 +61,7 @@ def descend(
         if stop_reason != "callback" and np.abs(moved).sum() < step_tol:
             stop_reason = "small_step"
         if learning_rate is None:
-            if not objective.penalised and separates_completely(objective.data, point):
+            if not objective.penalised and separates_completely(objective, point):
                 return Result(point, "separation", separating=point.parameters)
             change = before - slope
             if (bend := dot(moved, change)) > 0:

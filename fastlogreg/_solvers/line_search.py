@@ -1,6 +1,7 @@
 """The one line search. Each trial is a pass, so it takes the first step that is good enough."""
 
 import math
+from collections.abc import Callable
 
 from .._kernels.vectors import dot
 from .._types import Floats
@@ -25,28 +26,45 @@ def line_search(
     objective: Objective, start: Point, step: Floats, descent: float, *, newton: bool = False
 ) -> tuple[Point, float] | None:
     """A better point at start - length * step, with that length. `descent` is gradient @ step."""
+
+    def trial_at(length: float) -> tuple[Point, float, float]:
+        trial = objective.at(start.parameters - (step if length == 1 else length * step))
+        return trial, trial.value, dot(trial.gradient, step)
+
+    return search(trial_at, start.value, descent, extend=True, newton=newton)
+
+
+def search(
+    trial_at: Callable[[float], tuple[Point, float, float]],
+    value: float,
+    descent: float,
+    *,
+    extend: bool,
+    newton: bool = False,
+) -> tuple[Point, float] | None:
+    """The same on any convex line. `trial_at(length)` gives a point, its value and its fall."""
     if not 0 < descent < math.inf:
         return None
-    length = min(1.0, _MOST_PROMISED * start.value / descent)
-    extend = True
+    length = min(1.0, _MOST_PROMISED * value / descent)
     best: tuple[Point, float] | None = None
+    least = value
     for _ in range(_MAX_TRIALS):
-        trial = objective.at(start.parameters - (step if length == 1 else length * step))
-        slope = dot(trial.gradient, step) / descent  # 1 at the start, 0 at the line's minimum
-        rise = trial.value - (best[0] if best else start).value
+        trial, reached, fall = trial_at(length)
+        # The slope is 1 at the start, and 0 at the line's minimum.
+        rise, slope = reached - least, fall / descent
         # By convexity, the objective has fallen all the way wherever it still falls.
         better = rise <= -_SUFFICIENT_DECREASE * length * descent or (
-            rise <= _BLUR * start.value and (slope >= 0 or (slope > -0.8 and best is None))
+            rise <= _BLUR * value and (slope >= 0 or (slope > -0.8 and best is None))
         )
         if better:
-            best, tail = (trial, length), 1 < length < _LONGEST_TAIL
+            best, least, tail = (trial, length), reached, 1 < length < _LONGEST_TAIL
             steep = slope > (0.7 * math.exp(-length) if tail and newton else _STILL_STEEP[newton])
-            if not (steep and extend) or length * descent < ROUNDING * ROUNDING * start.value:
+            if not (steep and extend) or length * descent < ROUNDING * ROUNDING * value:
                 return best
             length *= min(100.0, max(2.0, 1 / (1 - slope))) if slope < 1 else 10.0
         elif best:
             return best
-        elif descent * length < ROUNDING * ROUNDING * start.value and not slope < _WALL:
+        elif descent * length < ROUNDING * ROUNDING * value and not slope < _WALL:
             return None
         else:
             extend = False

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.protocol import Data
 from .._kernels.vectors import add_ridge
-from .._types import Floats
+from .._types import Array, Floats
 
 StopReason = Literal["converged", "small_step", "max_iter", "separation", "stalled", "callback"]
 
@@ -40,18 +40,25 @@ Monitor = Callable[[Point], StopReason | None]
 class Objective:
     """The mean loss, plus ridge / 2 * parameter² for each parameter."""
 
-    def __init__(self, data: Data, ridge: float, extra_ridge: Floats | None = None) -> None:
-        self.data, self.ridge = data, ridge
-        self.penalised = ridge > 0 or extra_ridge is not None
+    def __init__(self, data: Data, ridge: float | Floats) -> None:
+        """`ridge` is one for all coefficients, or one for each parameter."""
+        self.data, width = data, data.columns.width
         self.ridges = np.full(len(data.columns.scale), ridge)
-        if extra_ridge is not None:
-            self.ridges += extra_ridge
-        self.ridges[:: data.columns.width] = 0.0
+        self.ridges[::width] = 0.0
+        # Where only some columns have no ridge, these are they.
+        self.free: Array | None = None
+        if isinstance(ridge, float | int):
+            self.penalised = self._has_ridge = ridge > 0
+        else:
+            free = np.flatnonzero(((self.ridges == 0) & (data.columns.scale > 0))[1:width])
+            self._has_ridge = bool(self.ridges.any())
+            self.penalised = self._has_ridge and not len(free)
+            self.free = free if self._has_ridge else None
 
     def at(self, parameters: Floats) -> Point:
         """The objective and its gradient. The value is inf where either overflows."""
         value, gradient = self.data.loss_and_gradient(parameters)
-        if self.penalised:
+        if self._has_ridge:
             value += add_ridge(self.ridges, parameters, gradient)
         if not self.data.fit_intercept:
             gradient[:: self.data.columns.width] = 0.0

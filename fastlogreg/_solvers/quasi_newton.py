@@ -140,7 +140,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
     creeps, stop_reason = 0, monitor(solver.point)
     while True:
         point = solver.point
-        if not objective.penalised and separates_completely(data, point):
+        if not objective.penalised and separates_completely(objective, point):
             return Result(point, "separation", separating=point.parameters)
         allowed = min(max(tol, ROUNDING), solver.model.provable) * point.value
         expected = solver.model.expected_bound(point, solver.decrement, allowed)

@@ -33,7 +33,7 @@ def _from_sample(objective: Objective) -> QuasiNewton:
         return QuasiNewton(plan, objective.at(data.null_model()[0]))
     scale = data.columns.scale
     prior = _SAMPLE_PRIOR / sample.n_rows / np.where(scale > 0, scale, 1.0) ** 2
-    rough = _from_sample(Objective(sample, objective.ridge, prior))
+    rough = _from_sample(Objective(sample, objective.ridges + prior))
     approach(rough, _SAMPLE_ACCURACY * size / sample.n_rows, _MAX_SAMPLE_STEPS)
     warm = objective.at(rough.point.parameters)
     if (start := objective.at_null_or_better(warm)) is not warm:
@@ -55,13 +55,15 @@ def _until_level() -> Monitor:
 
 
 def _row_space_optimum(objective: Objective, tol: float) -> Point:
-    space = objective.data.row_space(objective.ridge)
+    space = objective.data.row_space(objective.ridges)
     # The bound over all columns is far looser than the gap, so this goes well past `tol`.
-    reduced = solve(space.data, objective.ridge, None, tol * 1e-5, _until_level())
+    reduced = solve(space.data, space.ridge, None, tol * 1e-5, _until_level())
     return objective.at(space.expand(reduced.point.parameters))
 
 
-def solve(data: Data, ridge: float, init: Floats | None, tol: float, monitor: Monitor) -> Result:
+def solve(
+    data: Data, ridge: float | Floats, init: Floats | None, tol: float, monitor: Monitor
+) -> Result:
     objective = Objective(data, ridge)
     if init is None and is_small(data) and (result := small_newton(objective, tol, monitor)):
         return result

@@ -5,12 +5,15 @@ direction leaves the holding rows' margins alone, so it lies in the null space o
 Working from that rank, and not from sizes, tells separation from strong signal or an outlier.
 """
 
+from typing import cast
+
 import numpy as np
 
-from .._data.protocol import Data, gain_range
+from .._data.protocol import Data, SelectableData, gain_range, places_of
 from .._types import Array, Floats
 from .factored import Factored
 from .objective import Objective, Point
+from .penalty import Penalty
 from .plan import can_factor, matrix_free
 
 # A row with this margin on its own side has a loss under 5e-5.
@@ -92,34 +95,65 @@ def _sparsest(data: Data, direction: Floats, contests: int) -> Floats:
     return direction
 
 
-def separates_completely(data: Data, point: Point) -> bool:
+def separates_completely(objective: Objective, point: Point) -> bool:
     """Whether the parameters themselves are such a direction. A pass is spent only on a loss
     so small that no row of average weight can be on the wrong side."""
-    if point.value * data.n_rows > 0.5:
+    if objective.free is not None or point.value * objective.data.n_rows > 0.5:
         return False
-    least, greatest = gain_range(data, point.parameters)
+    least, greatest = gain_range(objective.data, point.parameters)
     return least >= 0 and greatest > _REAL_GAIN
 
 
-def separating_direction(data: Data, point: Point, *, thorough: bool = False) -> Floats | None:
-    """A `thorough` search trusts no row to hold, as rows of tiny weight may never saturate."""
+def separating_direction(
+    data: Data, point: Point, free: Array | None = None, *, thorough: bool = False
+) -> Floats | None:
+    """A direction in the intercepts and the `free` features, or in all for None.
+
+    A `thorough` search trusts no row to hold, as rows of tiny weight may never saturate.
+    """
     limit = -np.inf if thorough else _SATURATED
     holding = np.concatenate(
         data.map_gains(lambda gains, _: gains < limit, point.parameters, offsets=True)
     )
     if holding.all():
         return None
+    if free is None or len(free) == data.n_features:
+        return _in_null_space(data, point.parameters, holding)
+    places, direction = places_of(free, data.features.width, data.n_outputs), 0 * point.parameters
+    found = _in_null_space(
+        cast("SelectableData", data).select(free), point.parameters[places], holding
+    )
+    if found is None:
+        return None
+    direction[places] = found
+    return direction
+
+
+def bounded_runaway(data: Data, point: Point, penalty: Penalty) -> Floats | None:
+    """The same in the columns that have no penalty, and on the sides where they have no bound."""
+    free, (lower, upper) = penalty.loose_features(), penalty.bounds
+    if data.n_outputs > 1:
+        # All classes can move together, so one open side is as good as two.
+        return separating_direction(data, point, free) if len(free) else None
+    free = free[((lower < point.parameters) & (point.parameters < upper))[1 + free]]
+    while len(free) and (direction := separating_direction(data, point, free)) is not None:
+        barred = np.isfinite(np.where(direction > 0, upper, lower)) & (direction != 0)
+        if not barred[1 + free].any():
+            return direction
+        free = free[~barred[1 + free]]
+    return None
+
+
+def _in_null_space(data: Data, parameters: Floats, holding: Array) -> Floats | None:
     if not can_factor(data):
-        held = matrix_free(
-            Objective(data.restricted(holding), 0.0), np.zeros_like(point.parameters)
-        )
-        guess = _cleaned(data, held.null_part(point.parameters))
+        held = matrix_free(Objective(data.restricted(holding), 0.0), np.zeros_like(parameters))
+        guess = _cleaned(data, held.null_part(parameters))
         return guess if _separates(data, guess) else None
     hessian = _unit_hessian(data, holding)
     if hessian.full_rank:
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
-    if _separates(data, guess := _cleaned(data, hessian.null_part(point.parameters))):
+    if _separates(data, guess := _cleaned(data, hessian.null_part(parameters))):
         return _sparsest(data, guess, len(holding))
     basis = _cleaned(data, hessian.null_basis())
     basis[:, :: data.columns.width] *= data.fit_intercept

@@ -14,7 +14,7 @@ def verdict(
     within = model.gap_bound(point, decrement) <= max(tol, ROUNDING) * point.value
     # The bound is silent on directions without curvature, and a runaway one ends among those.
     if not objective.penalised and not (within and model.full_rank):
-        direction = separating_direction(objective.data, point)
+        direction = separating_direction(objective.data, point, objective.free)
         if direction is not None:
             return Result(point, "separation", separating=direction)
     return Result(point, "converged", converged=True) if within else None
@@ -24,7 +24,7 @@ def stalled(objective: Objective, model: Preconditioner, point: Point, tol: floa
     """The end of a fit whose steps gain nothing, though no bound holds."""
     direction = None
     if not objective.penalised:
-        direction = separating_direction(objective.data, point, thorough=True)
+        direction = separating_direction(objective.data, point, objective.free, thorough=True)
     if direction is None and isinstance(model, Factored) and model.literal:
         # With separation ruled out, a lost direction whose slope is rounding has no more to give.
         model.trusts_lost = True
@@ -49,7 +49,11 @@ def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReaso
             model = plan.build(point, model)
         found = verdict(objective, model, point, decrement, tol)
     elif not objective.penalised:
-        return Result(point, stop_reason, separating=separating_direction(objective.data, point))
+        return Result(
+            point,
+            stop_reason,
+            separating=separating_direction(objective.data, point, objective.free),
+        )
     if found is None:
         return Result(point, stop_reason)
     return Result(point, stop_reason, found.converged, found.separating)

@@ -1,0 +1,153 @@
+"""`fit_cv`: choose a strength by cross-validation."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._data.in_memory import InMemoryData
+from ._folds import Fold, Folds, Splitter
+from ._labels import ClassWeight
+from ._model import Model
+from ._path import PathTracer, RegularizationPath
+from ._penalties import PenaltyShape, solve_problem
+from ._problem import Bounds, Problem
+from ._progress import Progress
+from ._scores import SCORES, held_out_scores
+from ._storages import Given, require_in_memory
+from ._types import Floats, MatrixLike
+from ._warnings import warn_once
+
+_CHOICES = ("best", "one_standard_error")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CrossValidation:
+    """The chosen `strength`, and the `model` that all rows give at it.
+
+    `scores` and `standard_errors` have an entry for each of `path.strengths`, and `fold_scores` a
+    row of them for each fold, NaN if that fold has no score. `path` is fitted on all rows.
+    """
+
+    model: Model = field(repr=False)
+    strength: float
+    scoring: str
+    scores: Floats = field(repr=False)
+    standard_errors: Floats = field(repr=False)
+    fold_scores: Floats = field(repr=False)
+    path: RegularizationPath
+
+
+def fold_paths(
+    splitter: Splitter,
+    tracer: PathTracer,
+    shape: PenaltyShape,
+    progress: Progress,
+    *,
+    init: Model | None = None,
+    scale_strengths: bool = True,
+) -> Iterator[tuple[Fold, RegularizationPath]]:
+    """Each fold with its path, over strengths that `tracer` was given or has already settled."""
+    for fold in splitter:
+        factor = fold.share if scale_strengths else 1.0
+        yield fold, tracer.trace(fold.problem, shape, progress, factor=factor, init=init)
+
+
+def _summarise(fold_scores: Floats, weights: Floats, scoring: str) -> tuple[Floats, Floats]:
+    """The mean over folds, each weighed by its held-out rows, and that mean's standard error."""
+    scored = ~np.isnan(fold_scores).any(axis=1)
+    if not scored.any():
+        raise ValueError(
+            f"No fold can be scored by {scoring}: each lacks a class in its training or test rows. "
+            "Pass fewer folds, or other ones."
+        )
+    scores, shares = fold_scores[scored], (weights[scored] / weights[scored].sum())[:, None]
+    mean = (shares * scores).sum(axis=0)
+    return mean, np.sqrt((shares * (scores - mean) ** 2).sum(axis=0) / max(1, len(scores) - 1))
+
+
+def fit_cv(
+    X: MatrixLike,
+    y: ArrayLike,
+    *,
+    l1_ratio: float = 1.0,
+    strengths: int | ArrayLike = 100,
+    min_ratio: float | None = None,
+    folds: Folds = 5,
+    seed: Any = 0,
+    scoring: Literal["log_loss", "accuracy", "auc"] = "log_loss",
+    choose: Literal["best", "one_standard_error"] = "best",
+    penalty_factor: ArrayLike | None = None,
+    scale_penalty: bool = False,
+    bounds: Bounds = None,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: float | None = None,
+    max_iter: int = 2000,
+    progress: bool | None = None,
+    n_threads: int | None = None,
+) -> CrossValidation:
+    """Score `fit_path` on held-out rows, choose a strength, and refit at it on all rows.
+
+    Each fold scales the strengths by its share of the weight, and takes the scales of
+    `scale_penalty` and "balanced" class weights from its own training rows.
+
+    Args:
+        folds: A count of stratified folds; or each row's fold, such as its group; or pairs of
+            training and test rows, as numbers or masks; or a scikit-learn splitter.
+        seed: Shuffles the rows for a count of folds.
+        scoring: Weighted like the training rows. "auc" takes each of many classes against the rest.
+        choose: "one_standard_error" takes the greatest strength that scores within one standard
+            error of the best.
+
+    The other arguments are `fit_path`'s.
+    """
+    require_in_memory(X, "fit_cv")
+    for name, value, valid in (("scoring", scoring, SCORES), ("choose", choose, _CHOICES)):
+        if not (isinstance(value, str) and value in valid):
+            raise ValueError(f"{name} must be one of {list(valid)}, not {value!r}.")
+    score, sign = SCORES[scoring]
+    tracer = PathTracer(l1_ratio, strengths, min_ratio, tol)
+    given = Given(X, y, sample_weight, class_weight, offset)
+    with Progress(progress, "fit_cv", "fit") as bar:
+        problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
+        problem.on_step = lambda: bar.advance(0)
+        shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
+        splitter, data = Splitter(problem, given, folds, seed), cast("InMemoryData", problem.data)
+        bar.total = tracer.count * (1 + splitter.count)
+        path = tracer.trace(problem, shape, bar)
+
+        rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
+        for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
+            rows.append(held_out_scores(data, fitted, fold.test, fold.test_weights, score))
+            weights.append(fold.test_weights.sum())
+            del fold, fitted
+        scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
+        best = int(np.argmin(sign * scores))
+        reach = sign * scores[best] + errors[best] * (choose == "one_standard_error")
+        chosen = int(np.argmax(np.where(sign * scores <= reach, path.strengths, -1.0)))
+
+        # The path's own point is looser than `fit` leaves it.
+        strength = float(path.strengths[chosen])
+        mean = strength / data.total_weight
+        with np.errstate(all="ignore"):
+            penalty = shape.penalty(problem).at(
+                mean * tracer.l1_ratio, mean * (1 - tracer.l1_ratio)
+            )
+            tol = problem.default_tol if tol is None else min(tol, problem.default_tol)
+            result = solve_problem(problem, penalty, path.models[chosen], tol)
+        model = problem.model(result, held=tracer.warnings)
+    warn_once(tracer.warnings)
+    return CrossValidation(
+        model=model,
+        strength=strength,
+        scoring=scoring,
+        scores=scores,
+        standard_errors=errors,
+        fold_scores=np.array(rows),
+        path=path,
+    )

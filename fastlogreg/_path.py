@@ -1,0 +1,187 @@
+"""`fit_path`: the optimum at each of many strengths."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._inputs import as_count, as_number, as_real
+from ._labels import ClassWeight
+from ._model import Model
+from ._penalties import PenaltyShape
+from ._problem import Bounds, Problem
+from ._progress import Progress
+from ._solvers.objective import Point
+from ._solvers.path import first_point, follow_path, top_of_path
+from ._solvers.penalty import Penalty
+from ._storages import Given, require_in_memory
+from ._types import Floats, MatrixLike
+from ._warnings import ConvergenceWarning, warn_once
+
+PATH_TOL = 1e-7
+# A ridge zeroes nothing, so its path starts where a lasso of this share would.
+_LEAST_L1_RATIO = 1e-3
+# As in glmnet: with more rows than columns, and otherwise.
+_TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
+# Columns whose spreads differ by less than this count as having one scale.
+_ONE_SCALE = 10.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RegularizationPath:
+    """A model for each strength s, with l1 = s * l1_ratio and l2 = s * (1 - l1_ratio).
+
+    `coefs` and `intercepts` stack those of the `models`.
+    """
+
+    strengths: Floats
+    l1_ratio: float
+    coefs: Floats
+    intercepts: Floats
+    models: tuple[Model, ...] = field(repr=False)
+
+    def __repr__(self) -> str:
+        first, last = self.strengths[[0, -1]]
+        return (
+            f"RegularizationPath({len(self.strengths)} strengths from {first:.4g} to {last:.4g}, "
+            f"l1_ratio={self.l1_ratio:g})"
+        )
+
+
+class PathTracer:
+    """The checked options of a path, which the folds of a validation share."""
+
+    def __init__(
+        self,
+        l1_ratio: float,
+        strengths: int | ArrayLike,
+        min_ratio: float | None,
+        tol: float | None,
+    ) -> None:
+        self.l1_ratio = as_number("l1_ratio", l1_ratio, least=0)
+        if self.l1_ratio > 1:
+            raise ValueError(f"l1_ratio must be at most 1, but is {l1_ratio}.")
+        self._tol = PATH_TOL if tol is None else as_number("tol", tol, least=0)
+        self._min_ratio = None if min_ratio is None else as_number("min_ratio", min_ratio)
+        if self._min_ratio is not None and not 0 < self._min_ratio <= 1:
+            raise ValueError(f"min_ratio must be over 0 and at most 1, but is {min_ratio}.")
+        self.strengths: Floats | None = None
+        self.warnings: list[ConvergenceWarning] = []
+        self.count: int
+        if isinstance(strengths, int | np.integer):
+            self.count = as_count("strengths", strengths, least=1)
+            return
+        self.strengths = given = as_real("strengths", strengths).astype(np.float64)
+        if given.ndim != 1 or not len(given):
+            raise ValueError(
+                f"strengths must be a count or a list of them, but its shape is {given.shape}."
+            )
+        if not (valid := (given >= 0) & (given < np.inf)).all():
+            raise ValueError(f"strengths must be finite and not negative, not {given[~valid][0]}.")
+        if min_ratio is not None:
+            raise ValueError("min_ratio needs a count of strengths, but they are given.")
+        self.count = len(given)
+
+    def _descend_from_top(self, problem: Problem, unit: Penalty, scaled: bool) -> Point:
+        data, share = problem.data, max(self.l1_ratio, _LEAST_L1_RATIO)
+        start, leaving = top_of_path(data, unit, problem.max_iter)
+        # Where no column would ever leave zero, any strengths give the same model.
+        top = leaving.max(initial=0.0) * data.total_weight / share or 1.0
+        if (ratio := self._min_ratio) is None:
+            tall, scale = data.n_rows > data.n_features, data.features.scale[1:]
+            ratio = share * (_TALL_RATIO if tall else _WIDE_RATIO)
+            if tall and leaving.any() and not scaled:
+                # The top is set by a column in large units. Go on until the others have a turn.
+                span = np.quantile(scale[scale > 0], 0.75) / scale[np.argmax(leaving)]
+                ratio /= np.clip(span / _ONE_SCALE, 1.0, 1e100) ** (2 - self.l1_ratio)
+        self.strengths = top * np.geomspace(1.0, ratio, self.count)
+        return start
+
+    def trace(
+        self,
+        problem: Problem,
+        shape: PenaltyShape,
+        progress: Progress,
+        *,
+        factor: float = 1.0,
+        init: Model | None = None,
+    ) -> RegularizationPath:
+        """The path at `factor` times the strengths, which the first call settles."""
+        data = problem.data
+        with np.errstate(all="ignore"):
+            unit, start = shape.penalty(problem), None
+            if self.strengths is None:
+                start = self._descend_from_top(problem, unit, shape.scaled)
+            assert self.strengths is not None
+            strengths = self.strengths * factor
+            order = np.argsort(-strengths, kind="stable").tolist()
+            penalties = [
+                unit.at(each * self.l1_ratio, each * (1 - self.l1_ratio))
+                for each in (strengths[order] / data.total_weight).tolist()
+            ]
+            problem.levels_classes = penalties[0].is_smooth
+            start = start or first_point(data, penalties[0], problem.start(init))
+
+            # By feature, as a `Model` holds them.
+            coefs = np.empty((self.count, data.n_features, data.n_outputs)).transpose(0, 2, 1)
+            coefs, models = coefs[:, 0] if data.n_outputs == 1 else coefs, {}
+            results = follow_path(data, penalties, start, self._tol, problem.monitor)
+            for at, result in zip(order, results, strict=True):
+                models[at] = problem.model(result, coefs[at], self.warnings)
+                progress.advance()
+        ordered = tuple(models[at] for at in range(self.count))
+        intercepts = np.array([model.intercept for model in ordered])
+        return RegularizationPath(
+            strengths=strengths,
+            l1_ratio=self.l1_ratio,
+            coefs=coefs,
+            intercepts=intercepts,
+            models=ordered,
+        )
+
+
+def fit_path(
+    X: MatrixLike,
+    y: ArrayLike,
+    *,
+    l1_ratio: float = 1.0,
+    strengths: int | ArrayLike = 100,
+    min_ratio: float | None = None,
+    penalty_factor: ArrayLike | None = None,
+    scale_penalty: bool = False,
+    bounds: Bounds = None,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: float | None = None,
+    max_iter: int = 2000,
+    progress: bool | None = None,
+    n_threads: int | None = None,
+) -> RegularizationPath:
+    """`fit` at each strength s, with l1 = s * l1_ratio and l2 = s * (1 - l1_ratio).
+
+    Args:
+        l1_ratio: 1 is the lasso, and 0 the ridge.
+        strengths: The strengths, in any order, or a count of them. A count descends geometrically
+            from the least strength that zeroes every penalised coefficient; for that top alone,
+            an `l1_ratio` under 1e-3 counts as 1e-3.
+        min_ratio: The last of those over the first. The default takes the lasso's share down to
+            1e-4 of the top, or 1e-2 without more rows than columns, and further on mixed units.
+        tol: The bound on each point's (J - J*) / J*. The default is 1e-7.
+        max_iter: The most steps for each point.
+
+    The other arguments are `fit`'s.
+    """
+    require_in_memory(X, "fit_path")
+    tracer = PathTracer(l1_ratio, strengths, min_ratio, tol)
+    given = Given(X, y, sample_weight, class_weight, offset)
+    with Progress(progress, "fit_path", "fit") as bar:
+        bar.total = tracer.count
+        problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
+        problem.on_step = lambda: bar.advance(0)
+        path = tracer.trace(
+            problem, PenaltyShape(problem, penalty_factor, scale_penalty, bounds), bar
+        )
+    warn_once(tracer.warnings)
+    return path

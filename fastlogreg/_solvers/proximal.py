@@ -1,0 +1,186 @@
+"""Proximal Newton: step to the minimum of a quadratic model of the loss plus the exact penalty."""
+
+import math
+from typing import cast
+
+import numpy as np
+
+from .._data.protocol import Data, SelectableData, largest_margin
+from .._kernels.newton import POLISHED
+from .._types import Floats
+from .column_model import ColumnModel
+from .line_search import search
+from .matrix_model import MatrixModel
+from .objective import ROUNDING, Monitor, Objective, Point, StopReason
+from .penalty import Penalty
+from .separation import bounded_runaway
+
+# A matrix serves up to the first size, and up to the second while it has few entries for each cycle
+# of a pass. Up to the third it takes over from a coordinate descent that struggles.
+_CHEAP_MATRIX, _LARGEST_MATRIX, _ENTRIES_PER_CYCLE, _BEARABLE_MATRIX = 300, 4096, 3, 2048
+# The gap is taken to be at most this many times what the model expects to gain.
+_SAFETY = 5.0
+# Curvatures are within a factor e^move of the model's while no margin has moved more than that.
+_MAX_MOVE = 0.5
+# A column's own slope may promise this many times the allowed gap, by its typical curvature.
+_SLOPE_ALLOWANCE = 30.0
+# A line search that cuts a step to less than this shows curvature missing from the model.
+_SHORT_STEP = 0.2
+# Under this relative gain the Hessian barely moves, so a slow one has too few rows.
+_SETTLED = 1e-5
+# Rare columns' curvatures fall in step with the strength, and steps in the others do not show it.
+_STALE_STRENGTH = 3.0
+_POLISHED_ELEMENTS = 500_000
+_MAX_IDLE = 400
+
+
+def prefers_matrix(data: Data) -> bool:
+    size = len(data.columns.scale)
+    affordable = math.sqrt(_ENTRIES_PER_CYCLE * data.pass_cycles())
+    return size <= max(_CHEAP_MATRIX, min(_LARGEST_MATRIX, affordable))
+
+
+class ProximalNewton:
+    """Works on every column of its data. Its model lasts from one penalty to the next."""
+
+    def __init__(self, data: Data, point: Point, *, in_memory: bool = True) -> None:
+        """`point` holds the loss and its gradient, with no penalty."""
+        self.data, self.point, self._loss = data, point, Objective(data, 0.0)
+        self.separating: Floats | None = None
+        self._model: MatrixModel | ColumnModel = (
+            ColumnModel(cast("SelectableData", data))
+            if in_memory and not prefers_matrix(data)
+            else MatrixModel(data)
+        )
+        self._built_at: Floats | None = None
+        self._built_for, self._corrections = 0.0, 0
+
+    def _aim(self, penalty: Penalty, enough: float) -> tuple[Floats, float]:
+        model, strength = self._model, penalty.l1 + penalty.l2
+        if isinstance(model, ColumnModel) and model.struggles:  # noqa: SIM102
+            if len(self.point.parameters) <= _BEARABLE_MATRIX:
+                self._model, self._built_at = MatrixModel(self.data), None
+        stale = penalty.l1 > 0 and self._built_for > _STALE_STRENGTH * strength
+        if self._built_at is None or stale:
+            self._model.build(self.point, penalty)
+            self._built_at, self._built_for, self._corrections = self.point.parameters, strength, 0
+        return self._model.minimise(self.point, penalty, enough)
+
+    def _advance(self, penalty: Penalty, target: Floats) -> bool:
+        """Go towards the target, if that lowers the objective."""
+        old = self.point
+        start, step = old.parameters, target - old.parameters
+
+        def trial(length: float) -> tuple[Point, float, float]:
+            # The target itself, since a sum would miss its bounds by rounding.
+            point = self._loss.at(target if length == 1 else start + length * step)
+            return point, *penalty.along(start, target, point)
+
+        found = search(trial, *penalty.along(start, target, old), extend=False)
+        if found is None:
+            return False
+        self.point, length = found
+        if length < _SHORT_STEP:
+            self._model.refine()
+        if length < _SHORT_STEP or not self._model.learn(old, self.point):
+            self._built_at = None
+        return True
+
+    def _slopes_are_level(self, penalty: Penalty, allowed: float) -> bool:
+        """The optimality conditions. An outlier's curvature can hide a slope from the model."""
+        columns = self.data.features
+        steepest = np.fmax.reduce(penalty.excess(self.point, columns.center) * columns.scale)
+        return not steepest > math.sqrt(2 * _SLOPE_ALLOWANCE * allowed * self._model.mass)
+
+    def _is_optimal(
+        self, penalty: Penalty, target: Floats, allowed: float, gain: float, careful: bool
+    ) -> bool | None:
+        """The verdict on a point whose gain is within bounds; None if it needs a new model."""
+        if not self._model.resolves():
+            return None
+        level = self._slopes_are_level(penalty, allowed)
+        if self.separating is not None or (level and not careful):
+            return True
+        assert self._built_at is not None
+        fresh = self._built_at is self.point.parameters
+        if (level or fresh) and largest_margin(self.data, target - self._built_at) <= _MAX_MOVE:
+            return True
+        if not fresh:
+            return None
+        # Steps that gain nothing and still move margins: those rows have saturated.
+        self.separating = bounded_runaway(self.data, self.point, penalty)
+        return self.separating is not None or (level and gain <= ROUNDING * self.point.value)
+
+    def minimise(
+        self,
+        penalty: Penalty,
+        tol: float,
+        monitor: Monitor,
+        stop_reason: StopReason | None,
+        *,
+        careful: bool,
+        share: float = 0.0,
+    ) -> tuple[bool, StopReason | None]:
+        """Returns whether it got within `tol`, and any other reason to stop, as `monitor` gave it.
+
+        A `careful` fit checks that its model is current and that an optimum exists. With a `share`,
+        it ends unchecked once that share of its first gain is left.
+        """
+        value, idle, steps, floor = penalty.objective(self.point), 0, 0, 0.0
+        while True:
+            allowed = max(tol, ROUNDING) * value
+            target, gain = self._aim(penalty, max(allowed, floor) / _SAFETY)
+            if share and (gain <= floor or _SAFETY * gain <= allowed):
+                return False, stop_reason
+            floor = floor or (share * gain if gain < math.inf else 0.0)
+            if careful and value * self.data.n_rows < 0.5:
+                # So small a loss may be on its way to zero, which no relative gain would show.
+                if self.separating is None:
+                    self.separating = bounded_runaway(self.data, self.point, penalty)
+                if self.separating is not None:
+                    return True, stop_reason
+            if _SAFETY * gain <= allowed:
+                if (optimal := self._is_optimal(penalty, target, allowed, gain, careful)) is None:
+                    self._built_at = None
+                    continue
+                if optimal:
+                    if careful and not stop_reason:
+                        stop_reason = self._polish(penalty, target, gain, monitor, tol)
+                    return True, stop_reason
+            if stop_reason is not None:
+                return False, stop_reason
+
+            fresh = self._built_at is self.point.parameters
+            if not self._advance(penalty, target):
+                if fresh:
+                    return _SAFETY * gain <= allowed, "stalled"
+                self._built_at = None
+                continue
+            before, value = value, penalty.objective(self.point)
+            stop_reason = monitor(Point(self.point.parameters, value, self.point.gradient))
+            idle = (idle + 1) * (value >= before * (1 - ROUNDING))
+            if idle > _MAX_IDLE:
+                stop_reason = stop_reason or "stalled"
+            # The first step is needed anyway. A new model is due once the others have cost as much.
+            steps, self._corrections = steps + 1, self._corrections + (steps > 0 or careful)
+            if self._corrections > self._model.cost and gain > 100 * allowed:
+                if steps > self._model.cost and gain < _SETTLED * value:
+                    self._model.refine()
+                self._built_at = None
+
+    def _polish(
+        self, penalty: Penalty, target: Floats, gain: float, monitor: Monitor, tol: float
+    ) -> StopReason | None:
+        """On a small problem, go on from a converged point while steps still gain digits."""
+        small = self.data.n_entries <= _POLISHED_ELEMENTS and isinstance(self._model, MatrixModel)
+        while (small or tol < ROUNDING) and self.separating is None:
+            if gain <= POLISHED * self.point.value or not self._advance(penalty, target):
+                break
+            value = penalty.objective(self.point)
+            if stop_reason := monitor(Point(self.point.parameters, value, self.point.gradient)):
+                return stop_reason
+            before = gain
+            target, gain = self._aim(penalty, 0.0)
+            if gain > before / 4:
+                break
+        return None
