@@ -1,5 +1,6 @@
 """What rows held in memory offer a solver, whatever the number of classes."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
@@ -10,7 +11,7 @@ from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .columns import describe_columns, describe_sparse_columns, out_of_range
 from .dense_table import DenseTable
-from .protocol import Columns, Hessian, Moments, RowSpace, places_of
+from .protocol import Columns, Data, Hessian, Moments, Part, RowSpace, T, places_of
 from .row_space import factor_row_space
 from .rows import Computed, Outcomes
 from .samples import sample_rows
@@ -75,11 +76,20 @@ class InMemoryData:
     def _with(self, table: Table, outcomes: Outcomes) -> Self:
         return self._as(type(self), table, outcomes)
 
+    def holding(self, table: Table, outcomes: Outcomes) -> Self:
+        """Rows in the same columns, which keep no tie to these."""
+        other = self._with(table, outcomes)
+        other._whole, other._rows_read, other.n_threads = table, [0.0], table.n_threads
+        return other
+
     @property
     def rows_read(self) -> int:
         return round(self._rows_read[0])
 
-    def sum_parts(self, function: Callable[[Any], Floats]) -> Floats:
+    def sum_parts(self, function: Callable[[Any], T], add: Callable[[T, T], T] = operator.add) -> T:
+        return function(self)
+
+    def map_parts(self, function: Callable[[Any], Part]) -> Data:
         return function(self)
 
     def count_passes(self, passes: int) -> None:

@@ -6,6 +6,7 @@ no penalty.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -116,12 +117,15 @@ class Data(Protocol):
     def rows_read(self) -> int:
         """Rows swept so far, in samples too, apart from those read to build preconditioners."""
 
-    def sum_parts(self, function: Callable[[Any], Floats]) -> Floats:
+    def sum_parts(self, function: Callable[[Any], T], add: Callable[[T, T], T] = operator.add) -> T:
         """Add up, in order, `function` of each part of the rows that is in memory at one time.
 
-        A part is an `InMemoryData` in the same columns and shift, with its own `total_weight`.
-        The function may run in another process.
+        A part is a `Part` in the same columns and shift, with its own `total_weight`. The
+        functions may run in another process.
         """
+
+    def map_parts(self, function: Callable[[Any], "Part"]) -> "Data":
+        """The same rows with other outcomes: `function` of each part takes that part's place."""
 
     def count_passes(self, passes: int) -> None: ...
 
@@ -152,6 +156,10 @@ class Data(Protocol):
 
     def row_space(self, ridges: Floats) -> RowSpace: ...
 
+
+class Part(Data, Protocol):
+    """Rows that are in memory together, so that a vector over them can be held."""
+
     def map_gains(
         self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False
     ) -> list[T]:
@@ -165,7 +173,7 @@ class Data(Protocol):
     def gain_gradients(self, contests: Array, parameters: Floats) -> Floats:
         """The gradient of each of those contests' gain."""
 
-    def restricted(self, kept: Array) -> "Data":
+    def restricted(self, kept: Array) -> "Part":
         """The marked contests alone, with weight one for each weighted row, and no offsets."""
 
 
@@ -198,10 +206,15 @@ class TwoClassData(Data, Protocol):
         """The columns' moments under the rows' curvatures."""
 
 
-def gain_range(data: Data, parameters: Floats) -> tuple[float, float]:
+def gain_range(data: Data, parameters: Floats, *, offsets: bool = False) -> tuple[float, float]:
     """The least and the greatest gain of any row."""
-    ranges = np.array(data.map_gains(lambda gains, _: (gains.min(), gains.max()), parameters))
-    return float(ranges.min()), float(ranges.max())
+
+    def extremes(part: Part) -> Floats:
+        runs = part.map_gains(lambda at, _: (-at.min(), at.max()), parameters, offsets=offsets)
+        return np.max(runs, axis=0)
+
+    loss, gain = data.sum_parts(extremes, lambda *pair: np.maximum(*pair)).tolist()
+    return -loss, gain
 
 
 def largest_margin(data: Data, parameters: Floats) -> float:

@@ -43,6 +43,13 @@ def _from_pair_products(matrix: Floats, classes: int, width: int) -> Floats:
     return matrix
 
 
+def solve_intercept_block(matrix: Floats, slopes: Floats, n_threads: int | None) -> Floats:
+    """Solve with an `intercept_block`, which this overwrites."""
+    factor = Cholesky(matrix, np.zeros(len(slopes)), PRECISION[np.float64], n_threads)
+    step = slopes.copy()
+    return step * math.inf if factor.solve(step) else step
+
+
 class SoftmaxData(InMemoryData):
     def pass_cycles(self) -> float:
         return self.n_rows * (60 + self.n_outputs * (6 + 0.3 * self.table.row_cost))
@@ -169,18 +176,23 @@ class SoftmaxData(InMemoryData):
             )
             return sweep.sums()[1].ravel() / self.total_weight
 
-        def fill(run: slice, panel: Array) -> None:
-            roots = 1.0 if given is NOTHING else np.sqrt(part(given, run))[:, None]
-            panel[:, :classes] = held[run] * roots
-
         def solve_intercepts(slopes: Floats) -> Floats:
-            products = gram(fill, self.n_rows, classes, np.float64, self.n_threads)
-            matrix, zeros = _from_pair_products(products, classes, 1), np.zeros(classes)
-            step = slopes * self.total_weight
-            factor = Cholesky(matrix, zeros, PRECISION[np.float64], self.n_threads)
-            return step * math.inf if factor.solve(step) else step
+            block = self.intercept_block(parameters, held)
+            return solve_intercept_block(block, slopes * self.total_weight, self.n_threads)
 
         return LocalCurvature(product, solve_intercepts)
+
+    def intercept_block(self, parameters: Floats, held: Floats | None = None) -> Floats:
+        """The summed curvature among the intercepts, where the probabilities may be `held`."""
+        classes, given = self.n_outputs, self.outcomes.weights
+        chances = self._sweep(PROBABILITIES, parameters).values() if held is None else held
+
+        def fill(run: slice, panel: Array) -> None:
+            roots = 1.0 if given is NOTHING else np.sqrt(part(given, run))[:, None]
+            panel[:, :classes] = chances[run] * roots
+
+        products = gram(fill, self.n_rows, classes, np.float64, self.n_threads)
+        return _from_pair_products(products, classes, 1)
 
     def map_gains(
         self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False

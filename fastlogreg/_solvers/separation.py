@@ -5,11 +5,12 @@ direction leaves the holding rows' margins alone, so it lies in the null space o
 Working from that rank, and not from sizes, tells separation from strong signal or an outlier.
 """
 
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
 
-from .._data.protocol import Data, SelectableData, gain_range, places_of
+from .._data.protocol import Data, Part, SelectableData, gain_range, places_of
 from .._types import Array, Floats
 from .factored import Factored
 from .objective import Objective, Point
@@ -26,8 +27,18 @@ _MAX_ROUNDS, _ROWS_PER_ROUND = 50, 200
 _MAX_FREE_DIRECTIONS = 500
 
 
-def _unit_hessian(data: Data, rows: Array) -> Factored:
-    held = Objective(data.restricted(rows), 0.0)
+def _contests(data: Data, point: Point, limit: float, *, holding: bool) -> Data:
+    """Those whose gain is under the limit, or else the others."""
+
+    def restricted(part: Part) -> Part:
+        runs = part.map_gains(lambda gains, _: gains < limit, point.parameters, offsets=True)
+        return part.restricted(np.concatenate(runs) == holding)
+
+    return data.map_parts(restricted)
+
+
+def _unit_hessian(data: Data) -> Factored:
+    held = Objective(data, 0.0)
     origin = np.zeros_like(data.columns.scale)
     return Factored(
         held,
@@ -50,20 +61,29 @@ def _separates(data: Data, direction: Floats) -> bool:
     return greatest >= _REAL_GAIN and least >= -_ROUNDING_LOSS
 
 
-def _worst_losers(data: Data, direction: Floats) -> Array:
-    def worst(gains: Floats, rows: Array) -> tuple[Floats, Array]:
-        losing = np.flatnonzero(gains < -_ROUNDING_LOSS)
-        losing = losing[np.argsort(gains[losing], kind="stable")[:_ROWS_PER_ROUND]]
-        return gains[losing], rows[losing]
-
-    runs = data.map_gains(lambda gains, row: worst(gains, row + np.arange(len(gains))), direction)
-    return worst(*map(np.concatenate, zip(*runs, strict=True)))[1]
+def _worst(*runs: tuple[Floats, Array]) -> tuple[Floats, Array]:
+    """The gains that lose most, and what goes with each."""
+    gains, rows = map(np.concatenate, zip(*runs, strict=True))
+    losing = np.flatnonzero(gains < -_ROUNDING_LOSS)
+    losing = losing[np.argsort(gains[losing], kind="stable")[:_ROWS_PER_ROUND]]
+    return gains[losing], rows[losing]
 
 
-def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
+def _worst_losers(data: Data, direction: Floats) -> Floats:
+    """The gradients of their gains."""
+
+    def of_part(part: Part) -> tuple[Floats, Array]:
+        runs = part.map_gains(lambda at, row: _worst((at, row + np.arange(len(at)))), direction)
+        gains, contests = _worst(*runs)
+        none = np.empty((0, len(direction)))
+        return gains, part.gain_gradients(contests, direction) if len(gains) else none
+
+    return data.sum_parts(of_part, _worst)[1]
+
+
+def _search(data: Data, basis: Floats, moving: Data) -> Floats | None:
     """Maximise the moving rows' total gain over the span of the basis, with no row losing."""
-    others = data.restricted(moving)
-    pull = -2 * others.total_weight * others.loss_and_gradient(np.zeros(basis.shape[1]))[1]
+    pull = -2 * moving.total_weight * moving.loss_and_gradient(np.zeros(basis.shape[1]))[1]
     totals = np.einsum("kj,j->k", basis, pull)
     if np.abs(totals).sum() < _REAL_GAIN or len(basis) > _MAX_FREE_DIRECTIONS:
         return None
@@ -74,8 +94,7 @@ def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
             return direction if _separates(data, direction) else None
         from scipy.optimize import linprog  # slow to import, and seldom needed
 
-        rows = np.einsum("ij,kj->ik", data.gain_gradients(losers, direction), basis)
-        limits = np.vstack((limits, rows))
+        limits = np.vstack((limits, np.einsum("ij,kj->ik", losers, basis)))
         solved = linprog(-totals, -limits, np.zeros(len(limits)), bounds=(-1, 1), method="highs-ds")
         if solved.x is None or -solved.fun < _REAL_GAIN:
             break
@@ -83,10 +102,13 @@ def _search(data: Data, basis: Floats, moving: Array) -> Floats | None:
     return None
 
 
-def _sparsest(data: Data, direction: Floats, contests: int) -> Floats:
+def _sparsest(data: Data, direction: Floats) -> Floats:
     """The same margins from few columns, so that a rare level is named and its siblings are not."""
     scale = data.columns.scale
-    for null in _unit_hessian(data, np.ones(contests, bool)).null_basis():
+    every = data.map_parts(
+        lambda part: part.restricted(np.ones(part.n_rows * part.n_outputs, bool))
+    )
+    for null in _unit_hessian(every).null_basis():
         involved = np.abs(null) > _ROUNDING_LOSS * scale
         involved[:: data.columns.width] = False
         if involved.any():
@@ -112,19 +134,26 @@ def separating_direction(
     A `thorough` search trusts no row to hold, as rows of tiny weight may never saturate.
     """
     limit = -np.inf if thorough else _SATURATED
-    holding = np.concatenate(
-        data.map_gains(lambda gains, _: gains < limit, point.parameters, offsets=True)
-    )
-    if holding.all():
+    if gain_range(data, point.parameters, offsets=True)[1] < limit:
         return None
+
+    def contests(holding: bool) -> Data:
+        return _contests(data, point, limit, holding=holding)
+
     if free is None or len(free) == data.n_features:
-        return _in_null_space(data, point.parameters, holding)
-    places, direction = places_of(free, data.features.width, data.n_outputs), 0 * point.parameters
+        return _in_null_space(data, point.parameters, contests)
+    part, places = (
+        cast("SelectableData", data).select(free),
+        places_of(free, data.features.width, data.n_outputs),
+    )
     found = _in_null_space(
-        cast("SelectableData", data).select(free), point.parameters[places], holding
+        part,
+        point.parameters[places],
+        lambda holding: cast("SelectableData", contests(holding)).select(free),
     )
     if found is None:
         return None
+    direction = np.zeros_like(point.parameters)
     direction[places] = found
     return direction
 
@@ -144,18 +173,22 @@ def bounded_runaway(data: Data, point: Point, penalty: Penalty) -> Floats | None
     return None
 
 
-def _in_null_space(data: Data, parameters: Floats, holding: Array) -> Floats | None:
+def _in_null_space(
+    data: Data, parameters: Floats, contests: Callable[[bool], Data]
+) -> Floats | None:
+    """`contests` gives those that hold the fit in place, or for False the others."""
+    holding = contests(True)
     if not can_factor(data):
-        held = matrix_free(Objective(data.restricted(holding), 0.0), np.zeros_like(parameters))
+        held = matrix_free(Objective(holding, 0.0), np.zeros_like(parameters))
         guess = _cleaned(data, held.null_part(parameters))
         return guess if _separates(data, guess) else None
-    hessian = _unit_hessian(data, holding)
+    hessian = _unit_hessian(holding)
     if hessian.full_rank:
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
     if _separates(data, guess := _cleaned(data, hessian.null_part(parameters))):
-        return _sparsest(data, guess, len(holding))
+        return _sparsest(data, guess)
     basis = _cleaned(data, hessian.null_basis())
     basis[:, :: data.columns.width] *= data.fit_intercept
-    direction = _search(data, basis, ~holding)
-    return None if direction is None else _sparsest(data, direction, len(holding))
+    direction = _search(data, basis, contests(False))
+    return None if direction is None else _sparsest(data, direction)
