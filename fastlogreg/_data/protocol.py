@@ -213,7 +213,7 @@ def gain_range(data: Data, parameters: Floats, *, offsets: bool = False) -> tupl
         runs = part.map_gains(lambda at, _: (-at.min(), at.max()), parameters, offsets=offsets)
         return np.max(runs, axis=0)
 
-    loss, gain = data.sum_parts(extremes, lambda *pair: np.maximum(*pair)).tolist()
+    loss, gain = data.sum_parts(extremes, lambda *pair: np.maximum(*pair)).tolist()  # noqa: PLW0108
     return -loss, gain
 
 

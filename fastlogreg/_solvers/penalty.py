@@ -60,7 +60,7 @@ class Penalty:
 
     @property
     def unbounded(self) -> Array:
-        return np.isinf(self.terms[LOWER:]).all(axis=0)
+        return np.isinf(self.terms[LOWER]) & np.isinf(self.terms[UPPER])
 
     @property
     def is_smooth(self) -> bool:
