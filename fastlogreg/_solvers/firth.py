@@ -29,7 +29,7 @@ _RESTARTED_PRODUCTS, _RESTARTS = 200_000, (0.0, 0.5, 3.0)
 def ridge_start(data: Data, init: Floats | None) -> Floats:
     """Parameters near the optimum, separated or not, from passes that need no leverages."""
     scale, count = data.features.scale, min(data.total_weight, data.n_rows)
-    objective = Objective(data, 0.0, _PRIOR / count / np.where(scale > 0, scale, 1.0) ** 2)
+    objective = Objective(data, _PRIOR / count / np.where(scale > 0, scale, 1.0) ** 2)
     start = objective.at(data.null_model()[0] if init is None else init)
     solver = QuasiNewton(Plan(objective), objective.at_null_or_better(start))
     approach(solver, _START_GAP / count, _MAX_START_STEPS)
