@@ -1,0 +1,1 @@
+"""The GPU's kernels. Only `toolkit` imports numba-cuda."""

@@ -1,0 +1,1 @@
+"""The GPU's checks, and what lets them run without one."""
