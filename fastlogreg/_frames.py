@@ -47,7 +47,7 @@ def _require_distinct(name: str, labels: Sequence[Any]) -> None:
         raise ValueError(f"{name} has duplicate column names: {_listed(repeated)}. Rename them.")
 
 
-def _as_frame(name: str, value: Any) -> Any:
+def as_frame(name: str, value: Any) -> Any:
     """A narwhals frame, or `value` itself if narwhals does not know its kind."""
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(value, arrow.RecordBatch):
         value = arrow.Table.from_batches([value])
@@ -156,7 +156,7 @@ def _gathered(
 
 def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any, Names | None]:
     """A dense or sparse matrix of the `wanted` columns, or of all, and their names."""
-    if not isinstance(frame := _as_frame("X", X), nw.DataFrame):
+    if not isinstance(frame := as_frame("X", X), nw.DataFrame):
         return X, None
     labels = frame.columns
     names, n_rows = tuple(map(str, labels)), len(frame)
@@ -179,7 +179,7 @@ def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any
 
 def only_column(name: str, value: Any) -> Any:
     """A frame's one column. Its own type survives there, as it may not in a matrix."""
-    frame = _as_frame(name, value)
+    frame = as_frame(name, value)
     if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1:
         return next(frame.iter_columns()).to_native()
     return value

@@ -94,7 +94,9 @@ def require_class_count(classes: Array) -> None:
         raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
 
 
-def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | None]:
+def _encode(
+    y: Array, n_threads: int | None, proportions: bool = True
+) -> tuple[Array, Array, list[int] | None]:
     """The classes, each row's label, and the count of each class (None for proportions)."""
     found = _two_classes(y, n_threads)
     is_float = y.dtype.kind == "f"
@@ -105,6 +107,8 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
     if is_float:
         require_each("y", y, np.isfinite, "finite")
         if any(map_slices(lambda at: (y[at] != np.rint(y[at])).any(), len(y), _STEP, n_threads)):
+            if not proportions:
+                raise ValueError("Unknown label type: continuous. y must hold classes.")
             require_unit_interval(y, "whole numbers (classes) or between 0 and 1 (proportions)")
             return np.array([0, 1]), y, None
     classes = np.unique(
@@ -121,7 +125,7 @@ def _encode(y: Array, n_threads: int | None) -> tuple[Array, Array, list[int] | 
 
 
 def read_labels(
-    y: Any, n_rows: int, n_threads: int | None
+    y: Any, n_rows: int, n_threads: int | None, *, proportions: bool = True
 ) -> tuple[Array, Array, list[int] | None]:
     """`_encode` on y as the caller holds it. One class passes, as it may be a batch's."""
     if is_frame(y):
@@ -133,12 +137,10 @@ def read_labels(
 
         if coded := text_codes(y, _MAX_CLASSES):
             return coded[0], *_encode(one_per_row("y", coded[1], n_rows), n_threads)[1:]
-    return _encode(_as_labels(y, n_rows), n_threads)
+    return _encode(_as_labels(y, n_rows), n_threads, proportions)
 
 
-def _class_totals(
-    labels: Array, weights: Array, classes: int, n_threads: int | None
-) -> list[float]:
+def class_totals(labels: Array, weights: Array, classes: int, n_threads: int | None) -> list[float]:
     def totals(rows: slice) -> tuple[Array, bool]:
         given = part(weights, rows)
         return class_sums(part(labels, rows), given, classes), not given.min(initial=0.0) >= 0
@@ -223,7 +225,7 @@ def read_outcomes(
     if given is NOTHING and counts is not None:
         totals = list(map(float, counts))
     else:
-        totals = _class_totals(labels, given, len(classes), n_threads)
+        totals = class_totals(labels, given, len(classes), n_threads)
     factors, totals = weigh_classes(class_weight, classes, totals, counts is None)
     weights = combined_weights(labels, given, factors)
 

@@ -1,0 +1,110 @@
+"""scikit-learn's conventions for data, in the core's terms. Its own checks would copy or scan X."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+
+from .._data.table import NOTHING
+from .._fit import fit
+from .._frames import as_frame
+from .._inputs import as_array, as_number, is_frame, optional_per_row, require_aligned
+from .._labels import class_totals, read_labels
+from .._model import Model
+from .._types import Array, Floats
+
+# scikit-learn takes a class with no weight, as bagging makes of a rare one, though its intercept
+# has no optimum. Given this share of the weight it has one, and moves nothing else.
+_VANISHING_SHARE = 1e-12
+
+
+def checked_rows(estimator: Any, X: Any) -> Any:
+    """X itself if the core can read it and it is not empty, else scikit-learn's array or error."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        return X
+    if is_frame(X) and isinstance(frame := as_frame("X", X), nw.DataFrame) and 0 not in frame.shape:
+        return frame.to_native()
+    if hasattr(X, "tocsr"):
+        if X.ndim == 2 and 0 not in X.shape and X.dtype.kind in "fiub":
+            return X
+    else:
+        X = as_array("X", X)
+    # Its conversion of text to numbers is wanted, and its scan for NaN is not.
+    options = {"dtype": (np.float64, np.float32), "ensure_all_finite": False}
+    return check_array(X, accept_sparse=True, input_name="X", estimator=estimator, **options)
+
+
+def _class_factors(class_weight: Any, classes: list[Any], totals: Floats) -> Floats:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / (len(totals) * np.where(totals > 0, totals, np.inf))
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    # A fold may lack a class that is named, but then no other may go unnamed.
+    unnamed = [label for label in classes if label not in class_weight]
+    if unnamed and len(classes) - len(unnamed) != len(class_weight):
+        raise ValueError(f"The classes, {unnamed}, are not in class_weight, which names others.")
+    named = ((f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in classes)
+    return np.array([as_number(name, value, least=0) for name, value in named])
+
+
+@dataclass(slots=True)
+class Training:
+    """A fit's data, with each label as an index into `classes`."""
+
+    X: Any
+    y: Array
+    classes: Array
+    sample_weight: Array | None
+    class_weight: dict[int, float] | None = None
+
+    def weigh_classes(self, class_weight: Any, totals: Floats) -> None:
+        factors = np.ones(len(totals))
+        if class_weight is not None:
+            factors = _class_factors(class_weight, self.classes.tolist(), totals)
+        if (shares := totals * factors).all():
+            self.class_weight = None if class_weight is None else dict(enumerate(factors.tolist()))
+            return
+        if not shares.any():
+            raise ValueError("class_weight leaves every row with a weight of zero.")
+        indices = self.y.astype(np.intp)
+        kept = factors[indices] * (1.0 if self.sample_weight is None else self.sample_weight)
+        vanishing = _VANISHING_SHARE * shares.sum() / np.bincount(indices)
+        self.sample_weight = np.where(shares[indices] > 0, kept, vanishing[indices])
+
+    def fit(self, strength: float, ratio: float, init: Any, options: dict[str, Any]) -> Model:
+        return fit(
+            self.X,
+            self.y,
+            l1=strength * ratio,
+            l2=strength * (1 - ratio),
+            sample_weight=self.sample_weight,
+            class_weight=self.class_weight,
+            init=init,
+            **options,
+        )
+
+
+def read_training(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, n_threads: int | None
+) -> Training:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"This {name} requires y to be passed, but the target y is None.")
+    require_aligned(X=X, y=y, sample_weight=sample_weight)
+    X = checked_rows(estimator, X)
+    if len(getattr(y, "shape", ())) != 1 and as_array("y", y).ndim != 1:
+        y = column_or_1d(y, warn=True)
+    classes, indices, counts = read_labels(y, X.shape[0], n_threads, proportions=False)
+    weights = optional_per_row("sample_weight", sample_weight, X.shape[0])
+    training = Training(X, indices, classes, None if weights is NOTHING else weights)
+    if estimator.class_weight is not None or not weights.all():
+        totals = (
+            counts
+            if weights is NOTHING
+            else class_totals(indices, weights, len(classes), n_threads)
+        )
+        training.weigh_classes(estimator.class_weight, np.array(totals, np.float64))
+    return training
