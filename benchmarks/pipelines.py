@@ -68,6 +68,7 @@ def frames(options):
         del judge
         for library in pd, pl:
             frame = library.DataFrame(columns)
+            fit(frame)  # column-major kernels may need loading
             peers = [
                 partial(each.peer.estimator(same, each.tol).fit, frame, data.y) for each in searches
             ]

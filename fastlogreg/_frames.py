@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -32,6 +32,10 @@ _REFUSED: dict[Any, tuple[str, str]] = {
     nw.Duration: ("durations", _COUNT),
 }
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
+# The names, in Polars and in Arrow, of the types that NumPy has too.
+_PLAIN = {"Boolean", "Float32", "Float64", "bool", "float", "double"} | {
+    f"{kind}{bits}" for kind in ("Int", "UInt", "int", "uint") for bits in (8, 16, 32, 64)
+}
 # NumPy has no such types.
 _WIDE = (nw.Decimal, nw.Int128, nw.UInt128)
 
@@ -72,29 +76,61 @@ def _positions(names: Names, wanted: Names) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def _float_type(types: Sequence[Any]) -> type[np.floating]:
+def _float_type(types: Iterable[Any]) -> type[np.floating]:
     """float32 if a column has it and it holds all the others exactly."""
     return np.float32 if np.result_type(np.bool_, *types) == np.float32 else np.float64
 
 
-def _whole(frame: nw.DataFrame[Any]) -> Array | None:
-    """The library's own matrix, where that is a view or is quicker than `_gathered`."""
-    native, short = frame.to_native(), len(frame) <= _SHORT
-    if frame.implementation.is_pandas():
-        types = list(set(native.dtypes.tolist()))
-        if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
+def _from_pandas(X: Any, positions: list[int] | None) -> Array | None:
+    short = len(X) <= _SHORT
+    if positions is not None:
+        if not short:  # pandas copies the columns that it selects
             return None
-        if short:
-            return native.to_numpy(_float_type(types))
-        # Two conversions overlap only if neither is a copy.
-        head = native.iloc[:1]
-        if len(types) == 1 and np.may_share_memory(head.to_numpy(), head.to_numpy()):
-            return native.to_numpy()
-    elif frame.implementation.is_polars():
-        kinds = set(native.dtypes)
-        if len(kinds) == 1 and kinds.pop().is_float():
-            with contextlib.suppress(RuntimeError):  # a copy is needed
-                return native.to_numpy(allow_copy=short)
+        X = X.take(positions, axis=1)
+    types = set(X.dtypes.tolist())
+    if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
+        return None
+    if short:
+        return X.to_numpy(_float_type(types))
+    # Two conversions overlap only if neither is a copy.
+    head = X.iloc[:1]
+    is_view = len(types) == 1 and np.may_share_memory(head.to_numpy(), head.to_numpy())
+    return X.to_numpy() if is_view else None
+
+
+def _stacked(columns: list[Any], types: Iterable[Any]) -> Array | None:
+    """Short Polars or Arrow columns of types that NumPy has too."""
+    if not columns or len(columns[0]) > _SHORT or not _PLAIN.issuperset(map(str, set(types))):
+        return None
+    arrays = [column.to_numpy() for column in columns]
+    return np.array(arrays, _float_type({each.dtype for each in arrays})).T
+
+
+def _from_polars(X: Any, positions: list[int] | None) -> Array | None:
+    X = X if positions is None else X[:, positions]
+    if len(types := set(X.dtypes)) == 1 and str(*types) in ("Float32", "Float64"):
+        with contextlib.suppress(RuntimeError):  # a copy is needed
+            return X.to_numpy(allow_copy=len(X) <= _SHORT)
+    return _stacked(X.get_columns(), types)
+
+
+def _from_arrow(X: Any, positions: list[int] | None) -> Array | None:
+    X = X if positions is None else X.select(positions)
+    return _stacked(X.columns, X.schema.types)
+
+
+def _shortcut(X: Any) -> tuple[list[Any], Callable[[Any, list[int] | None], Array | None]] | None:
+    """X's labels, and its library's way to a view, or to the copy of a short and plain frame.
+
+    On a few rows or many columns, narwhals' own work would take most of the time.
+    """
+    found = nw.dependencies
+    if (pandas := found.get_pandas()) and isinstance(X, pandas.DataFrame):
+        return X.columns.tolist(), _from_pandas
+    if (polars := found.get_polars()) and isinstance(X, polars.DataFrame):
+        return X.columns, _from_polars
+    if (arrow := found.get_pyarrow()) and isinstance(X, arrow.Table):
+        return X.column_names, _from_arrow
     return None
 
 
@@ -130,7 +166,7 @@ def _sparse(names: Names, columns: list[nw.Series[Any]], n_rows: int) -> Any:
     for name, column, each in zip(names, columns, stored, strict=True):
         rows.append(np.arange(n_rows) if each is None else each.sp_index.to_int_index().indices)
         values.append(_numbers(name, column) if each is None else each.sp_values)
-    data = np.concatenate(values, dtype=_float_type(list({each.dtype for each in values})))
+    data = np.concatenate(values, dtype=_float_type({each.dtype for each in values}))
     starts = np.cumsum([0, *map(len, rows)])
     return csc_array((data, np.concatenate(rows), starts), (n_rows, len(columns)))
 
@@ -156,24 +192,21 @@ def _gathered(
 
 def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any, Names | None]:
     """A dense or sparse matrix of the `wanted` columns, or of all, and their names."""
-    if not isinstance(frame := as_frame("X", X), nw.DataFrame):
-        return X, None
-    labels = frame.columns
-    names, n_rows = tuple(map(str, labels)), len(frame)
+    if not (shortcut := _shortcut(X)):
+        if not isinstance(frame := as_frame("X", X), nw.DataFrame):
+            return X, None
+        shortcut = _shortcut(X := frame.to_native()) or (frame.columns, lambda *_: None)
+    labels, convert = shortcut
+    names, positions = tuple(map(str, labels)), None
     _require_distinct("X", names)
-    if wanted is None or wanted == names:
-        matrix = _whole(frame)
-    else:
+    if wanted is not None and wanted != names:
         positions, names = _positions(names, wanted), wanted
         labels = [labels[at] for at in positions]
-        # pandas copies the columns that it selects.
-        matrix = _whole(frame[:, positions]) if n_rows <= _SHORT else None
-    if matrix is None:
+    if (matrix := convert(X, positions)) is None:
+        frame = as_frame("X", X)
         columns = list(map(frame.get_column, labels))
-        if frame.implementation.is_pandas():
-            matrix = _sparse(names, columns, n_rows)
-        if matrix is None:
-            matrix = _gathered(names, columns, n_rows, n_threads)
+        if (matrix := _sparse(names, columns, len(frame))) is None:
+            matrix = _gathered(names, columns, len(frame), n_threads)
     return matrix, names
 
 

@@ -250,7 +250,7 @@ def test_frames(make_classes, kind, frame_of):
     assert_array_equal(estimator.coef_, kind().fit(np.array([*columns.values()]).T, y).coef_)
     with pytest.raises(ValueError, match="same order"):
         estimator.predict(frame_of(dict(reversed(columns.items()))))
-    with pytest.raises(ValueError, match="NaN at row 0, column 0 .'dose'"):
+    with pytest.raises(ValueError, match=r"NaN at row 0, column 0 \('dose'"):
         estimator.fit(frame_of(columns | {"dose": X[:, 0] * np.nan}), y)
 
 
@@ -296,7 +296,7 @@ def test_it_drops_into_other_estimators(make_classes, wrap):
             "use_legacy_attributes": False,
         },
     ],
-    ids=lambda options: " ".join(options),
+    ids=" ".join,
 )
 def test_cross_validation_is_its_own(make_classes, n_classes, options):
     X, y = make_classes(n_classes)
@@ -322,7 +322,7 @@ def test_a_fold_may_lack_a_class(make_classes, scoring):
 def test_metadata_is_routed(make_classes):
     X, y = make_classes()
     params = {"sample_weight": np.arange(120) % 4, "groups": np.arange(120) % 5}
-    with pytest.raises(ValueError, match="groups.*enable_metadata_routing"):
+    with pytest.raises(ValueError, match=r"groups.*enable_metadata_routing"):
         LogisticRegressionCV().fit(X, y, **params)
 
     def routed(library):

@@ -152,7 +152,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _converted(self, kind: Any, has_l1: bool, **changed: Any) -> Any:
-        """An estimator of scikit-learn's, with this fit, and with options that it can refit with."""
+        """One of scikit-learn's estimators, with this fit and options that it can refit with."""
         options = self.get_params(deep=False) | changed
         # Its liblinear solves another problem, and only that and saga take an L1 penalty.
         if has_l1 or self.solver == "liblinear":

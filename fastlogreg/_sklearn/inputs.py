@@ -12,7 +12,7 @@ from .._data.table import NOTHING
 from .._fit import fit
 from .._frames import as_frame
 from .._inputs import as_array, as_number, is_frame, optional_per_row, require_aligned
-from .._labels import class_totals, read_labels
+from .._labels import class_totals, read_labels, require_class_count
 from .._model import Model
 from .._types import Array, Floats
 
@@ -98,6 +98,7 @@ def read_training(
     if len(getattr(y, "shape", ())) != 1 and as_array("y", y).ndim != 1:
         y = column_or_1d(y, warn=True)
     classes, indices, counts = read_labels(y, X.shape[0], n_threads, proportions=False)
+    require_class_count(classes)
     weights = optional_per_row("sample_weight", sample_weight, X.shape[0])
     training = Training(X, indices, classes, None if weights is NOTHING else weights)
     if estimator.class_weight is not None or not weights.all():
