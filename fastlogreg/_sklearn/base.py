@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
-import joblib
 import numpy as np
 import sklearn.exceptions
 from scipy import sparse
@@ -15,6 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .. import _warnings
+from .._cpu_limits import default_threads
 from .._fit import fit
 from .._inputs import as_count, as_flag, as_number
 from .._model import Model
@@ -48,6 +48,7 @@ def own_warnings() -> Iterator[None]:
         separated = isinstance(warning, _warnings.SeparationWarning)
         message = (
             str(warning)
+            .replace(", on those columns too,", "")
             .replace("l2 > 0", "C < inf")
             .replace("pass this model as init", "use warm_start")
         )
@@ -83,7 +84,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return None
         if not as_count("n_jobs", self.n_jobs, least=-(2**31)):
             raise ValueError("n_jobs must not be 0.")
-        return self.n_jobs if self.n_jobs > 0 else max(1, joblib.cpu_count() + 1 + self.n_jobs)
+        return self.n_jobs if self.n_jobs > 0 else max(1, default_threads() + 1 + self.n_jobs)
 
     def _options(self) -> dict[str, Any]:
         """The keywords of `fit`. Those that only pick scikit-learn's route are just checked."""

@@ -2,8 +2,7 @@
 
 import numbers
 import warnings
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn import get_config, linear_model
@@ -12,9 +11,17 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from .._cross_validation import fold_paths
+from .._data.in_memory import InMemoryData
+from .._folds import Splitter
 from .._inputs import as_count, as_flag
-from .._reading import read_matrix
+from .._path import PathTracer
+from .._penalties import PenaltyShape
+from .._problem import Problem
+from .._progress import Progress
+from .._storages import Given
 from .._types import Array, Floats
+from .._warnings import warn_once
 from .base import LinearClassifier, as_ratio, as_strength, own_warnings, require_choice
 from .inputs import Training, read_training
 from .scoring import held_out_scores
@@ -43,6 +50,11 @@ class LogisticRegressionCV(LinearClassifier):
 
     The other arguments are `LogisticRegression`'s.
     """
+
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
 
     # Weights go on to the scorer.
     __metadata_request__score = {"sample_weight": UNUSED}  # noqa: RUF012
@@ -115,24 +127,36 @@ class LogisticRegressionCV(LinearClassifier):
     def _search(
         self, rows: Training, Cs: Floats, ratios: list[float], folds: list[Any], params: Any
     ) -> tuple[Floats, Floats, Array]:
-        """The parameters, scores and steps of each fold, ratio and C."""
-        from .._cross_validation import fold_paths
-
-        options, shape = self._options(), (len(folds), len(ratios), len(Cs))
-        outputs = len(rows.classes) if len(rows.classes) > 2 else 1
-        paths = np.empty((*shape, outputs, rows.X.shape[1] + 1))
-        scores, steps = np.empty(shape), np.empty(shape, np.int32)
-        distinct, places = np.unique(Cs, return_inverse=True)
-        for column, ratio in enumerate(ratios):
-            found = fold_paths(rows, folds, ratio, 1 / distinct, **options)
-            for fold, (path, (_, test)) in enumerate(zip(found, folds, strict=True)):
-                models, at = [path.models[place] for place in places], (fold, column)
-                for parameters, model in zip(paths[at], models, strict=True):
-                    parameters[:, :-1], parameters[:, -1] = model.coef, model.intercept
-                steps[at] = [model.n_iter for model in models]
-                scores[at] = held_out_scores(
-                    self._scoring(), models, Cs, rows, test, params, options["n_threads"]
-                )
+        """The parameters, scores and steps of each fold, ratio and C. `rows` gets X's matrix."""
+        options, grid = self._options(), (len(folds), len(ratios), len(Cs))
+        given = Given(rows.X, rows.y, rows.sample_weight, rows.class_weight)
+        threads = options["n_threads"]
+        problem = Problem(given, 0.0, self.fit_intercept, options["max_iter"], None, threads)
+        data = cast("InMemoryData", problem.data)
+        rows.X = data.table.X
+        splitter, shape = (
+            Splitter(problem, given, folds, 0),
+            PenaltyShape(problem, None, False, None),
+        )
+        # Without a refit, the folds' fits are the answer.
+        tol = problem.default_tol if options["tol"] is None and not self.refit else options["tol"]
+        paths = np.empty((*grid, data.n_outputs, data.n_features + 1))
+        scores, steps, held = np.empty(grid), np.empty(grid, np.int32), []
+        with Progress(options["progress"], type(self).__name__, "fit") as bar:
+            bar.total = scores.size
+            for column, ratio in enumerate(ratios):
+                tracer = PathTracer(ratio, 1 / Cs, None, tol)
+                found = fold_paths(splitter, tracer, shape, bar, scale_strengths=False)
+                for index, (fold, path) in enumerate(found):
+                    at = index, column
+                    paths[at][..., :-1] = path.coefs.reshape(len(Cs), data.n_outputs, -1)
+                    paths[at][..., -1] = path.intercepts.reshape(len(Cs), -1)
+                    steps[at] = [model.n_iter for model in path.models]
+                    scores[at] = held_out_scores(
+                        self._scoring(), path.models, Cs, rows, fold.test, params, threads
+                    )
+                held += tracer.warnings
+        warn_once(held)
         return paths, scores, steps
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -150,12 +174,12 @@ class LogisticRegressionCV(LinearClassifier):
         get_scorer(self._scoring())
         rows = read_training(self, X, y, sample_weight, options["n_threads"])
         to_splitter, to_scorer = self._routed("fit", sample_weight, params)
-        X, rows = rows.X, replace(rows, X=read_matrix(rows.X, options["n_threads"])[0])
+        X = rows.X
         # Stratified folds are the same for indices, which sort far faster than text.
         counted = isinstance(self.cv, numbers.Integral | None)
         labels = rows.y if counted else rows.classes[rows.y.astype(np.intp)]
         splitter = check_cv(self.cv, labels, classifier=True)
-        folds = list(splitter.split(rows.X, labels, **to_splitter))
+        folds = list(splitter.split(X, labels, **to_splitter))
 
         with own_warnings():
             paths, scores, steps = self._search(rows, Cs, ratios, folds, to_scorer)
@@ -174,7 +198,7 @@ class LogisticRegressionCV(LinearClassifier):
                 coef, intercept = model.coef, model.intercept
 
         self._keep(X, rows.classes, coef, intercept)
-        self.Cs_, self.l1_ratios_ = Cs, np.array(given or [None])
+        self.Cs_, self.l1_ratios_ = Cs, np.array([None] if given is None else given)
         self.C_, self.l1_ratio_, self.scores_, self.n_iter_ = C, ratio, scores, steps
         self.coefs_paths_ = paths if self.fit_intercept else paths[..., :-1]
         if legacy:

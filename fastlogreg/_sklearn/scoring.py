@@ -47,7 +47,7 @@ def held_out_scores(
     # scikit-learn's checks on these two would take longer than the fits.
     if scoring in ("accuracy", "neg_log_loss"):
         margins = (model.decision_function(X, n_threads=n_threads) for model in models)
-        weights = params.get("sample_weight")
+        weights: Any = params.get("sample_weight")
         weights = weights if np.ndim(weights) == 0 else np.ravel(weights)
         if scoring == "neg_log_loss":
             return [-log_loss(y, logits=each, sample_weight=weights) for each in margins]
