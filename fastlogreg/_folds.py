@@ -11,7 +11,7 @@ from ._data.in_memory import InMemoryData
 from ._data.rows import Outcomes, class_sums
 from ._data.table import NOTHING, part
 from ._inputs import as_array, as_count, is_missing, one_per_row, optional_per_row, require_aligned
-from ._labels import _class_factors as class_factors
+from ._labels import class_factors
 from ._problem import Problem
 from ._storages import Given
 from ._types import Array, Floats

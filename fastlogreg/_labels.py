@@ -153,7 +153,7 @@ def class_totals(labels: Array, weights: Array, classes: int, n_threads: int | N
     return by_class
 
 
-def _class_factors(
+def class_factors(
     class_weight: ClassWeight, classes: list[Any], totals: list[float]
 ) -> list[float]:
     if isinstance(class_weight, str) and class_weight == "balanced":
@@ -191,7 +191,7 @@ def weigh_classes(
         return None, totals
     if proportions:
         raise ValueError("class_weight needs classes, but y holds proportions.")
-    factors = _class_factors(class_weight, names, totals)
+    factors = class_factors(class_weight, names, totals)
     totals = [total * factor for total, factor in zip(totals, factors, strict=True)]
     _require_all("class_weight", names, totals)
     return factors, totals

@@ -26,8 +26,8 @@ from sklearn.utils import estimator_checks
 import fastlogreg as flr
 from fastlogreg import LogisticRegression, LogisticRegressionCV
 
-# scikit-learn, solved tightly enough to compare coefficients.
-TIGHT = {"solver": "newton-cg", "tol": 1e-10, "max_iter": 10_000}
+# scikit-learn, solved tightly enough to compare coefficients. Its saga needs weights up to 1.
+TIGHT = {"solver": "newton-cg", "random_state": 0, "tol": 1e-10, "max_iter": 10_000}
 both_kinds = pytest.mark.parametrize("kind", [LogisticRegression, LogisticRegressionCV])
 both_counts = pytest.mark.parametrize("n_classes", [2, 3])
 
@@ -109,7 +109,7 @@ def test_the_parameters_are_its_own(kind):
 )
 def test_the_answer_is_its_own(make_classes, n_classes, options):
     X, y = make_classes(n_classes)
-    X, weights = pd.DataFrame(X, columns=list("wxyz")), np.arange(120) % 3 + 0.5
+    X, weights = pd.DataFrame(X, columns=list("wxyz")), (np.arange(120) % 3 + 1) / 3
     ours = LogisticRegression(**TIGHT | options).fit(X, y, weights)
     theirs = quietly(linear_model.LogisticRegression(**TIGHT | options).fit, X, y, weights)
     assert_same_fit(ours, theirs)
@@ -286,7 +286,7 @@ def test_it_drops_into_other_estimators(make_classes, wrap):
     [
         {},
         {"use_legacy_attributes": False, "scoring": "neg_log_loss", "class_weight": "balanced"},
-        {"refit": False, "fit_intercept": False, "scoring": "neg_brier_score"},
+        {"refit": False, "fit_intercept": False, "scoring": "balanced_accuracy"},
         {"penalty": "l1", "solver": "saga", "scoring": "roc_auc_ovr"},
         {"l1_ratios": np.array([0.8, 0.1]), "solver": "saga", "scoring": "neg_log_loss"},
         {
@@ -300,7 +300,10 @@ def test_it_drops_into_other_estimators(make_classes, wrap):
 )
 def test_cross_validation_is_its_own(make_classes, n_classes, options):
     X, y = make_classes(n_classes)
-    options, weights = TIGHT | {"Cs": [1, 0.2, 0.5], "cv": 3} | options, np.arange(120) % 4 + 0.5
+    options, weights = (
+        TIGHT | {"Cs": [1, 0.2, 0.5], "cv": 3} | options,
+        (np.arange(120) % 4 + 1) / 4,
+    )
     ours = LogisticRegressionCV(**options).fit(X, y, weights)
     theirs = quietly(linear_model.LogisticRegressionCV(**options).fit, X, y, weights)
     assert_same_fit(ours, theirs)

@@ -24,7 +24,7 @@ from .._types import Array, Floats
 from .._warnings import warn_once
 from .base import LinearClassifier, as_ratio, as_strength, own_warnings, require_choice
 from .inputs import Training, read_training
-from .scoring import held_out_scores
+from .scoring import score_path
 
 
 def _is_default(value: Any) -> bool:
@@ -152,9 +152,7 @@ class LogisticRegressionCV(LinearClassifier):
                     paths[at][..., :-1] = path.coefs.reshape(len(Cs), data.n_outputs, -1)
                     paths[at][..., -1] = path.intercepts.reshape(len(Cs), -1)
                     steps[at] = [model.n_iter for model in path.models]
-                    scores[at] = held_out_scores(
-                        self._scoring(), path.models, Cs, rows, fold.test, params, threads
-                    )
+                    scores[at] = score_path(self._scoring(), params, data, rows, path, fold.test)
                 held += tracer.warnings
         warn_once(held)
         return paths, scores, steps

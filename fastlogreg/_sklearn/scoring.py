@@ -2,16 +2,17 @@
 
 import copy
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
-from sklearn.utils import _safe_indexing
 
-from .._functions import log_loss
-from .._model import Model
-from .._types import Array
+from .._data.in_memory import InMemoryData
+from .._inputs import optional_per_row
+from .._path import RegularizationPath
+from .._scores import SCORES, Score, held_out_scores
+from .._types import Array, Floats
 from .estimator import LogisticRegression
 from .inputs import Training
 
@@ -29,34 +30,48 @@ def _told_of(scorer: Any, classes: Array) -> Any:
     return scorer
 
 
-def held_out_scores(
-    scoring: Any,
-    models: Sequence[Model],
-    Cs: Array,
-    rows: Training,
-    test: Array,
-    params: dict[str, Any],
-    n_threads: int | None,
-) -> list[float]:
-    """`params` are the scorer's keywords, for all rows."""
-    X, y = rows.X[test], rows.y[test].astype(np.intp)
-    params = {
-        name: _safe_indexing(value, test) if np.shape(value)[:1] == rows.y.shape else value
-        for name, value in params.items()
-    }
-    # scikit-learn's checks on these two would take longer than the fits.
-    if scoring in ("accuracy", "neg_log_loss"):
-        margins = (model.decision_function(X, n_threads=n_threads) for model in models)
-        weights: Any = params.get("sample_weight")
-        weights = weights if np.ndim(weights) == 0 else np.ravel(weights)
-        if scoring == "neg_log_loss":
-            return [-log_loss(y, logits=each, sample_weight=weights) for each in margins]
-        hits = (y == (each > 0 if each.ndim == 1 else each.argmax(axis=1)) for each in margins)
-        return [np.average(each, weights=weights) for each in hits]
+def _accuracy(margins: Floats, labels: Floats, weights: Floats) -> float:
+    # Mirrored, so that a margin of 0 gives the first class.
+    mirrored = (-margins, 1 - labels) if margins.ndim == 1 else (margins, labels)
+    return SCORES["accuracy"][0](*mirrored, weights)
 
-    scorer, labels, scores = _told_of(get_scorer(scoring), rows.classes), rows.classes[y], []
-    for model, C in zip(models, Cs, strict=True):
-        estimator = LogisticRegression(C=C, n_jobs=n_threads)
+
+# scikit-learn's checks on these would take longer than the fits.
+_OWN_SCORES: dict[str, Score] = {
+    "accuracy": _accuracy,
+    "neg_log_loss": lambda *held_out: -SCORES["log_loss"][0](*held_out),
+}
+
+
+def score_path(
+    scoring: Any,
+    params: dict[str, Any],
+    data: InMemoryData,
+    rows: Training,
+    path: RegularizationPath,
+    test: Array,
+) -> ArrayLike:
+    """`params` are the scorer's keywords, for all rows."""
+    if isinstance(scoring, str) and scoring in _OWN_SCORES:
+        weights = params.get("sample_weight")
+        weights = optional_per_row(
+            "sample_weight", 1.0 if weights is None else weights, data.n_rows
+        )
+        return held_out_scores(
+            data, path, test, weights[test].astype(np.float64), _OWN_SCORES[scoring]
+        )
+
+    def held_out(value: Any) -> Any:
+        listed = isinstance(value, list) or hasattr(value, "__array__")
+        by_row = listed and np.shape(each := np.asarray(value))[:1] == (data.n_rows,)
+        return each[test] if by_row else value
+
+    X, y = rows.X[test], rows.classes[rows.y[test].astype(np.intp)]
+    scorer, scores = _told_of(get_scorer(scoring), rows.classes), []
+    params = {name: held_out(value) for name, value in params.items()}
+    for strength, model in zip(path.strengths.tolist(), path.models, strict=True):
+        C = 1 / strength if strength else np.inf
+        estimator = LogisticRegression(C=C, l1_ratio=path.l1_ratio, n_jobs=data.n_threads)
         estimator._keep(X, rows.classes, model.coef, model.intercept)
-        scores.append(scorer(estimator, X, labels, **params))
+        scores.append(scorer(estimator, X, y, **params))
     return scores
