@@ -275,9 +275,67 @@ def test_a_million_columns_on_many_threads(monkeypatch, classes):
 )
 def test_csr_is_not_copied(n_features, classes, dtype, index_type):
     X, y = one_hot(40_000, n_features, 100, classes, dtype, index_type)
-    # Each class has its own sketch and partial sums. A copy of either array would still show.
-    bound = min(X.data.nbytes, X.indices.nbytes) * (1 if classes == 2 else 2)
-    assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < bound
+    assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < min(X.data.nbytes, X.indices.nbytes)
+
+
+@pytest.mark.parametrize("n_features", [200, 3000])
+def test_a_timestamp_with_gaps_takes_no_copy(n_features):
+    X, y = one_hot(40_000, n_features, 100, 2)
+    times = (1.7e9 + np.arange(len(y))) * (np.arange(len(y)) % 50 > 0)
+    X = sparse.hstack((X, times[:, None]), "csr")
+    use(X[:3000], y[:3000], 2)
+    assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < X.indices.nbytes
+
+
+@each_class_count
+def test_a_small_matrix_is_not_densified(monkeypatch, classes):
+    X, y = sparse.csr_array(table()), np.arange(60) % classes
+    monkeypatch.setattr(sparse.csr_array, "toarray", None)
+    assert flr.fit(X, y, l2=1.0).converged
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_a_margin_has_the_same_bits_wherever_its_row_lies(make_model, dtype):
+    X = sparse.csr_array(table(300, 40).astype(dtype))
+    model = make_model(coefficients(2, 40))
+    alone = [model.decision_function(X[row : row + 2])[0] for row in range(300)]
+    assert_array_equal(model.decision_function(X), alone)
+
+
+def click_log(classes=2, hashed=False, n_rows=12_000):
+    """Ten fields of 3 to 5,000 Zipf levels. Hashing mixes them, and gives each level a sign."""
+    rng, sizes = np.random.default_rng(0), np.geomspace(3, 5000, 10).round().astype(int)
+    columns = ((sizes + 1.0) ** rng.random((n_rows, 10))).astype(int) - 1 + sizes.cumsum() - sizes
+    values, width = np.ones(columns.shape), sizes.sum()
+    if hashed:
+        values = rng.choice([-1.0, 1.0], width)[columns]
+        columns = rng.integers(width, size=width)[columns]
+    starts = 10 * np.arange(n_rows + 1)
+    X = sparse.csr_array((values.ravel(), columns.ravel(), starts), (n_rows, width))
+    margins = X @ rng.normal(0, 0.5, (width, classes))
+    return X, (margins + rng.gumbel(size=margins.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("classes", "hashed", "dtype", "options"),
+    [
+        (2, False, "f8", {}),
+        (2, True, "f8", {}),
+        (3, True, "f8", {}),
+        (2, False, "?", {"fit_intercept": False}),
+        (2, True, "i1", {"sample_weight": np.arange(12_000) % 3}),
+    ],
+)
+def test_one_hot_fields_save_half_the_passes(monkeypatch, classes, hashed, dtype, options):
+    X, y = click_log(classes, hashed)
+    X.data = X.data.astype(dtype)
+    model, threaded = (flr.fit(X, y, l2=1.0, n_threads=count, **options) for count in (1, 3))
+    assert_array_equal(model.coef, threaded.coef)
+    monkeypatch.setattr("fastlogreg._solvers.plan.find_fields", lambda *_: None)
+    plain = flr.fit(X, y, l2=1.0, **options)
+    assert (model.converged, plain.converged) == (True, True)
+    assert_allclose(model.objective, plain.objective, rtol=1e-10)
+    assert model.n_passes < plain.n_passes / 2
 
 
 def test_proportions():

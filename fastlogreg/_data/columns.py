@@ -12,7 +12,7 @@ _PROBE_ROWS, _QUARTILE = 17, 4
 # A column whose probed rows spread less than this may be constant, so it is read further.
 _FLAT = 1e-100
 _SCAN_ELEMENTS = 2**17
-# A sparse column this many spreads from zero must be centred, even if that takes a copy.
+# A sparse column this many spreads from zero must be centred, even if that slows each pass.
 _TOO_FAR = 1e3
 # Outliers aside, a sparse column's largest entry is within this many times its smallest.
 _USUAL_RANGE, _WIDEST_RANGE = 1e6, 1e60
@@ -74,7 +74,7 @@ def describe_sparse_columns(
 ) -> tuple[SparseTable, Columns]:
     """Only a column far from zero gets a centre. The table returned stores it in every row."""
     found, center = table.survey(weights), np.zeros(table.n_features)
-    largest = np.maximum(found.greatest, -found.least)
+    largest = np.maximum(found.greatest, -found.least).clip(0.0)
     with np.errstate(all="ignore"):
         usual = np.maximum(_USUAL_RANGE * found.smallest, largest / _WIDEST_RANGE)
         spread, ranges = np.minimum(largest, usual), found.greatest - found.least

@@ -28,7 +28,8 @@ def choose_rows(
     exact = min(2 * n_rows, _MAX_ROWS) >= data.n_rows
     if exact and not on_kept:
         return np.arange(data.n_rows), curvatures_of(None)
-    share, center = min(n_rows, _MAX_ROWS) / data.n_rows, padded(data.stored_center)
+    share = min(n_rows, _MAX_ROWS) / data.n_rows
+    center = None if data.sparse and not data.stored_center.any() else padded(data.stored_center)
 
     def choose(stratum: slice) -> tuple[Array, Floats]:
         curvatures = curvatures_of(stratum)

@@ -1,5 +1,6 @@
 """A CSR matrix, read where it lies."""
 
+import copy
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +10,12 @@ import numpy as np
 from .._kernels.sparse import (
     GREATEST,
     LAST_ROW,
-    LEAST,
+    MINUS_LEAST,
+    MINUS_SMALLEST,
     REPEATED,
     ROWS,
-    SMALLEST,
     add_pair_products,
+    complete,
     scatter,
     survey,
 )
@@ -26,11 +28,13 @@ from .table import NOTHING, ROW_COST, Operands, Table, describe, kernel_dtype, n
 _ENTRY_COST = 5
 _CHUNK_ENTRIES = 2**15
 # Each chunk sums a whole gradient, so it has at least this many entries for each column.
-_ENTRIES_PER_SUM = 8
+# Past the second number of chunks, it has as many for each column and class.
+_ENTRIES_PER_SUM, _AMPLE_CHUNKS = 8, 32
 _BLOCK = 64
-_PAIR_CYCLES = 0.75
+_PAIR_CYCLES = 1.1
 _PRIVATE_GRAM_BYTES, _MAX_GROUPS = 2**25, 64
 _PAIRS_PER_CALL = 2**24
+_NO_COLUMNS = np.empty(0, np.int64)
 
 
 def damaged(cause: str) -> ValueError:
@@ -52,6 +56,8 @@ class SparseTable(Table):
     """A `shift` is taken from stored entries alone, so it suits only columns stored in each row."""
 
     sparse = True
+    # The columns of `with_full_columns`, and the place of each column among them.
+    _completed = _slot_of = _NO_COLUMNS
 
     def __init__(self, X: Any, n_threads: int | None) -> None:
         """X is a SciPy CSR matrix whose `indptr` has been checked."""
@@ -61,7 +67,7 @@ class SparseTable(Table):
         self._starts = X.indptr.astype(np.int64, order="C", copy=False)
         self.n_entries, self.dtype = int(self._starts[-1]), kernel_dtype(X.data)
         self.row_cost = ROW_COST + _ENTRY_COST * self.n_entries // max(1, self.n_rows)
-        self.in_place = all(
+        self.in_place = self._native = all(
             each.dtype in types and each.flags.c_contiguous
             for each, types in ((X.data, (self.dtype,)), (X.indices, (np.int32, np.int64)))
         )
@@ -70,6 +76,8 @@ class SparseTable(Table):
     def chunk_for(self, outputs: int) -> int:
         entries = max(_CHUNK_ENTRIES, max(_ENTRIES_PER_SUM, outputs) * self.n_features)
         chunks = max(1, self.n_entries // entries, self.n_rows // entries)
+        lean = self.n_entries // max(1, _ENTRIES_PER_SUM * outputs * self.n_features)
+        chunks = min(chunks, max(_AMPLE_CHUNKS, lean)) if outputs > 1 else chunks
         # An even number, and so at least two, keeps a pair of cores busy.
         chunks += chunks % 2 * (self.n_entries > _CHUNK_ENTRIES)
         return max(1, -(-self.n_rows // chunks))
@@ -78,7 +86,7 @@ class SparseTable(Table):
         """Those rows, as the kernels of `sparse` take them."""
         values, indices = self._values, self._indices
         starts = self._starts[rows.start : rows.stop + 1]
-        if not self.in_place:
+        if not self._native:
             entries = slice(starts[0], starts[-1])
             values, indices, starts = values[entries], indices[entries], starts - starts[0]
             if values.dtype == bool:
@@ -96,12 +104,20 @@ class SparseTable(Table):
             indices = np.ascontiguousarray(
                 indices, np.int32 if indices.dtype == np.int32 else np.int64
             )
+        if len(self._completed):
+            size = starts[-1] - starts[0] + len(self._completed) * (len(starts) - 1)
+            given = values, indices, starts, NOTHING, False
+            values, indices, starts = np.zeros(size), np.zeros(size, np.int64), starts.copy()
+            complete(given, self._completed, self._slot_of, values, indices, starts)
         return values, indices, starts, NOTHING if shift is None else shift, squared
 
-    def _picked(self, rows: Array, shift: Floats) -> tuple[tuple[Any, ...], Array]:
-        table = self if self.in_place else SparseTable(self.X[rows], 1)
-        readable = table._rows(slice(0, table.n_rows), shift if shift.any() else None)
-        return readable, rows if self.in_place else np.arange(len(rows))
+    def picked(self, rows: Array, shift: Floats = NOTHING) -> tuple[tuple[Any, ...], Array]:
+        """Rows as kernels take them, and where those wanted lie among them."""
+        table = self
+        if not self.in_place:
+            table, rows = SparseTable(self.X[rows], 1), np.arange(len(rows))
+            table._completed, table._slot_of = self._completed, self._slot_of
+        return table._rows(slice(0, table.n_rows), shift if shift.any() else None), rows
 
     def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
         return None, self._rows(rows, shift, squared), True, None, None, 0, rows.stop - rows.start
@@ -129,7 +145,7 @@ class SparseTable(Table):
         self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array
     ) -> None:
         panel[: len(rows)] = 0.0
-        scatter(*self._picked(rows, center), weights, scale, panel)
+        scatter(*self.picked(rows, center), weights, scale, _NO_COLUMNS, panel)
 
     @functools.cached_property
     def pair_cycles(self) -> float:
@@ -148,7 +164,7 @@ class SparseTable(Table):
             half, last = np.zeros((width, width)), len(rows) * (group + 1) // groups
             for first in range(len(rows) * group // groups, last, step):
                 run = slice(first, min(first + step, last))
-                add_pair_products(*self._picked(rows[run], center), weights[run], scale, half)
+                add_pair_products(*self.picked(rows[run], center), weights[run], scale, half)
             return half
 
         threads = threads_for(len(rows) * cycles, self.n_threads)
@@ -164,35 +180,29 @@ class SparseTable(Table):
 
         def run(index: int) -> tuple[Floats, int]:
             rows = slice(index * chunk, min(self.n_rows, (index + 1) * chunk))
-            found, given = np.zeros((self.n_features, LAST_ROW + 1)), part(weights, rows)
+            found, given = np.empty((self.n_features, LAST_ROW + 1)), part(weights, rows)
             if (row := survey(self._rows(rows, None), given, found)) >= 0:
                 self._refuse(rows.start + row)
             return found, len(given[given > 0]) if len(given) else rows.stop - rows.start
 
         parts = parallel_map(run, -(-self.n_rows // chunk), self.threads())
-        counts, repeats = np.zeros((2, self.n_features))
-        least, smallest = np.full((2, self.n_features), np.inf)
-        greatest = -least
-        for found, weighted in parts:
-            if weighted:
-                counts += found[:, ROWS]
-                repeats += found[:, REPEATED]
-                np.minimum(least, found[:, LEAST], out=least)
-                np.maximum(greatest, found[:, GREATEST], out=greatest)
-                np.minimum(smallest, found[:, SMALLEST], out=smallest, where=found[:, SMALLEST] > 0)
-        filled = counts / sum(weighted for _, weighted in parts)
-        return Survey(filled, (filled == 1) & (repeats == 0), least, greatest, smallest)
+        (found, *others), weighted = zip(*parts, strict=True)
+        counts = sum((other[:, ROWS] for other in others), found[:, ROWS].copy())
+        for other in others:
+            np.maximum(found, other, out=found)
+        filled = counts / sum(weighted)
+        full = (filled == 1) & (found[:, REPEATED] == 0)
+        return Survey(
+            filled, full, -found[:, MINUS_LEAST], found[:, GREATEST], -found[:, MINUS_SMALLEST]
+        )
 
     def with_full_columns(self, columns: Array) -> "SparseTable":
-        """A copy in which those columns have just one entry in every row."""
-        given = self.X.tocoo()
-        rows = np.repeat(np.arange(self.n_rows, dtype=given.row.dtype), len(columns))
-        values = np.concatenate((given.data, np.zeros(len(rows), given.dtype)))
-        places = (
-            np.concatenate((given.row, rows)),
-            np.concatenate((given.col, np.tile(columns, self.n_rows))),
-        )
-        return SparseTable(type(given)((values, places), given.shape).tocsr(), self.n_threads)
+        """The same matrix, read a chunk at a time so that each row has one entry for each."""
+        table = copy.copy(self)
+        table.in_place, table._completed = False, columns
+        table._slot_of = np.full(self.n_features, -1)
+        table._slot_of[columns] = np.arange(len(columns))
+        return table
 
     def _refuse(self, row: int) -> None:
         entries = slice(self._starts[row], self._starts[row + 1])

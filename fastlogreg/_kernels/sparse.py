@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Indices, MatrixOut, Sparse, TableOut, Vector, helper, kernel
-from .simd import add_to, load, opaque, prefetch, zeros
+from .jit import Indices, IndicesOut, MatrixOut, Sparse, TableOut, Vector, VectorOut, helper, kernel
+from .simd import add_to, keep_first, lane, lane_sums, load, opaque, prefetch, stack_vector, zeros
 from .tile import LANES
 
-# What `survey` finds of each column.
-ROWS, REPEATED, LEAST, GREATEST, SMALLEST, LAST_ROW = range(6)
-_AHEAD = 24
+# What `survey` finds of each column. All but the count of rows are maxima, so two are negated.
+ROWS, REPEATED, MINUS_LEAST, GREATEST, MINUS_SMALLEST, LAST_ROW = range(6)
+# Entries taken at a time, which makes for fewer branches and shorter chains.
+_GROUP = 4
+_AHEAD, _ROWS_AHEAD = 24, 4
 # A vector over more columns than this outgrows the near caches.
 _CACHED_COLUMNS = 2**15
 
@@ -38,7 +40,7 @@ def _index(rows: Any, at: Any) -> Any:
 
 
 @helper
-def _entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
+def entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
     """An entry's column, held in range, and its value less that column's shift."""
     column, value = min(_index(rows, at), np.uint64(features - 1)), np.float64(rows[0][at])
     return column, value - rows[3][column] if len(rows[3]) else value
@@ -51,20 +53,49 @@ def _ahead(rows: Any, at: Any) -> Any:
 
 
 @helper
+def _is_plain(rows: Any, first: int, count: int, features: int) -> bool:
+    """Whether those rows have no shift, and can be read unchecked up to a group past their end."""
+    start, stop = rows[2][first], rows[2][first + count] + _GROUP
+    if len(rows[3]) or stop > min(len(rows[0]), len(rows[1])):
+        return False
+    indices = rows[1][start:stop]
+    lowest = highest = indices[0]
+    for at in range(len(indices)):
+        lowest, highest = min(lowest, indices[at]), max(highest, indices[at])
+    return bool(lowest >= 0 and highest < features)
+
+
+@helper
+def _checked_term(rows: Any, at: Any, coef: Any) -> Any:
+    column, value = entry(rows, at, len(coef))
+    return value * coef[column] if column == _index(rows, at) else math.nan
+
+
+@helper
 def add_margins(rows: Any, first: int, count: int, coef: Any, out: Any) -> None:
-    squared, features = rows[4], len(coef)
+    last = rows[2][first + count] - 1 if count else -1
+    if last < 0:
+        return
+    plain = _is_plain(rows, first, count, len(coef))
+    terms, like = stack_vector(_GROUP), zeros(1, _GROUP)
     for row in range(count):
-        at, stop = _span(rows, first + row)
-        # Two sums, as one would wait on each multiply-add.
-        total, other, highest = 0.0, 0.0, np.uint64(0)
-        while at < stop:
-            column, value = _entry(rows, at, features)
-            if features > _CACHED_COLUMNS:
-                prefetch(coef, None, _ahead(rows, at))
-            highest, factor = max(highest, _index(rows, at)), coef[column]
-            total, other = other + (value * value * factor if squared else value) * factor, total
-            at = _next(at)
-        out[row] += total + other if highest < np.uint64(max(1, features)) else math.nan
+        start, stop = _span(rows, first + row)
+        at, sums = np.int64(start), like
+        while True:
+            if plain:
+                for step in range(_GROUP):
+                    place = np.uint64(at + step)
+                    terms[step] = rows[0][place] * coef[_index(rows, place)]
+            else:
+                for step in range(_GROUP):
+                    terms[step] = _checked_term(rows, np.uint64(min(at + step, last)), coef)
+            group, left = load(like, terms, None, 0, None), np.int64(stop) - at
+            if rows[4]:
+                group = group * group
+            if left <= _GROUP:
+                break
+            sums, at = sums + group, opaque(at + _GROUP)
+        out[row] += lane(lane_sums(sums + keep_first(group, left)), 0)
 
 
 @helper
@@ -76,13 +107,13 @@ def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, o
         start, stop = _span(rows, first + row)
         at, residual = start, residuals[row]
         while at < stop:
-            column, value = _entry(rows, at, features)
+            column, value = entry(rows, at, features)
             if features > _CACHED_COLUMNS:
                 prefetch(sums, None, _ahead(rows, at))
             sums[column] += value * residual
             at = _next(at)
         while squared and start < stop:
-            column, _ = _entry(rows, start, features)
+            column, _ = entry(rows, start, features)
             out[column] += work[column] * work[column]
             work[column] = 0.0
             start = _next(start)
@@ -97,52 +128,105 @@ def add_class_products(
     for row in range(count):
         at, stop = _span(rows, first + row)
         while at < stop:
-            unsigned, value = _entry(rows, at, features)
+            unsigned, value = entry(rows, at, features)
             value = value if unsigned == _index(rows, at) else math.nan
             read, written = (np.int64(unsigned), row) if gather else (row, np.int64(unsigned))
-            ahead, lane = _ahead(rows, at), 0
-            while lane < out.shape[1]:
-                prefetch(scattered, ahead, lane)
-                add_to(load(like, source, read, lane, None) * value, out, written, lane)
-                lane = opaque(lane + LANES)
+            ahead, place = _ahead(rows, at), 0
+            while place < out.shape[1]:
+                prefetch(scattered, ahead, place)
+                add_to(load(like, source, read, place, None) * value, out, written, place)
+                place = opaque(place + LANES)
             at = _next(at)
+
+
+@helper
+def _raise_to(values: Any, at: int, value: float) -> None:
+    values[at] = value if value > values[at] else values[at]
+
+
+@helper
+def picked_span(rows: Any, picked: Any, at: int) -> tuple[Any, Any]:
+    """A picked row's entries. Later ones are too scattered for the CPU to fetch unasked."""
+    prefetch(rows[2], None, picked[min(at + 2 * _ROWS_AHEAD, len(picked) - 1)])
+    start = rows[2][picked[min(at + _ROWS_AHEAD, len(picked) - 1)]]
+    for step in range(0, 32, 8):
+        prefetch(rows[0], None, start + step)
+        prefetch(rows[1], None, start + step)
+    return _span(rows, picked[at])
 
 
 @kernel
 def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
-    """Fill a zeroed row of `found` for each column, from the rows that have weight.
+    """Fill a row of `found` for each column, from the rows that have weight.
 
-    Returns the first row with an entry that is not
-    finite or not in range, or -1.
+    Returns the first row with an entry that is not finite or not in range, or -1.
     """
+    for each in range(len(found)):
+        for at in range(LAST_ROW + 1):
+            found[each, at] = 0.0 if at <= REPEATED else -math.inf
     for row in range(len(rows[2]) - 1):
-        start, stop = _span(rows, row)
-        for at in range(start, stop):
-            column, value = _entry(rows, at, len(found))
-            if not math.isfinite(value) or column != _index(rows, at):
+        at, stop = _span(rows, row)
+        counted = len(weights) == 0 or weights[row] > 0
+        while at < stop:
+            column, value = _index(rows, at), np.float64(rows[0][at])
+            if not (abs(value) < math.inf and column < np.uint64(len(found))):
                 return row
-            if len(weights) == 0 or weights[row] > 0:
-                seen = found[np.int64(column)]
-                new = seen[ROWS] == 0
-                seen[REPEATED if seen[LAST_ROW] == row + 1 else ROWS] += 1
-                seen[LEAST] = value if new else min(seen[LEAST], value)
-                seen[GREATEST] = value if new else max(seen[GREATEST], value)
-                if value != 0:
-                    seen[SMALLEST] = min(seen[SMALLEST] or math.inf, abs(value))
-                seen[LAST_ROW] = row + 1
+            if counted:
+                seen = found[column]
+                if len(found) > _CACHED_COLUMNS // 8:
+                    prefetch(found, _ahead(rows, at), MINUS_LEAST)
+                seen[REPEATED if seen[LAST_ROW] == row else ROWS] += 1
+                _raise_to(seen, MINUS_LEAST, -value)
+                _raise_to(seen, GREATEST, value)
+                _raise_to(seen, MINUS_SMALLEST, -abs(value) if value != 0 else -math.inf)
+                seen[LAST_ROW] = row
+            at = _next(at)
     return -1
 
 
 @kernel
-def scatter(rows: Sparse, picked: Indices, weights: Vector, scale: Vector, panel: TableOut) -> None:
-    """Add sqrt(weight) * (1, x * scale) of each picked row to a row of the panel."""
+def complete(
+    rows: Sparse,
+    columns: Indices,
+    slot_of: Indices,
+    values: VectorOut,
+    indices: IndicesOut,
+    starts: IndicesOut,
+) -> None:
+    """Copy the rows, each beginning with just one entry for each of `columns`.
+
+    `slot_of` has the place of each column among those, or -1.
+    """
+    end = starts[0] = 0
+    for row in range(len(starts) - 1):
+        (start, stop), head = _span(rows, row), end
+        for column in columns:
+            values[end], indices[end], end = 0.0, column, end + 1
+        for at in range(start, stop):
+            index = _index(rows, at)
+            if index < np.uint64(len(slot_of)) and slot_of[index] >= 0:
+                values[head + slot_of[index]] += rows[0][at]
+            else:
+                values[end], indices[end], end = rows[0][at], rows[1][at], end + 1
+        starts[row + 1] = end
+
+
+@kernel
+def scatter(
+    rows: Sparse, picked: Indices, weights: Vector, scale: Vector, places: Indices, panel: TableOut
+) -> None:
+    """Add sqrt(weight) * (1, x * scale) of each picked row to a row of the panel.
+
+    Each column goes to its place, or to its own where `places` is empty.
+    """
     for row in range(len(picked)):
-        start, stop = _span(rows, picked[row])
+        start, stop = picked_span(rows, picked, row)
         root, values = math.sqrt(weights[row]), panel[row][1:]
         panel[row, 0] = root
         for at in range(start, stop):
-            column, value = _entry(rows, at, len(scale))
-            values[column] += root * value * scale[column]
+            column, value = entry(rows, at, len(scale))
+            place = np.uint64(places[column]) if len(places) else column
+            values[place] += root * value * scale[column]
 
 
 @kernel
@@ -155,14 +239,14 @@ def add_pair_products(
     """
     ones = out[0][1:]
     for row in range(len(picked)):
-        start, stop = _span(rows, picked[row])
+        start, stop = picked_span(rows, picked, row)
         out[0, 0] += weights[row] / 2
         for at in range(start, stop):
-            column, value = _entry(rows, at, len(scale))
+            column, value = entry(rows, at, len(scale))
             value *= scale[column]
             weighted, sums = weights[row] * value, out[np.int64(column) + 1][1:]
             ones[column] += weighted
             sums[column] += weighted * value / 2
             for earlier in range(start, at):
-                column, value = _entry(rows, earlier, len(scale))
+                column, value = entry(rows, earlier, len(scale))
                 sums[column] += weighted * (value * scale[column])

@@ -41,6 +41,11 @@ def dot(first: Vector, second: Vector) -> float:
 
 
 @kernel
+def add_scaled(values: Vector, factor: float, vector: VectorOut) -> None:
+    add_multiple(values, None, factor, vector, 0, len(vector))
+
+
+@kernel
 def add_ridge(ridges: Vector, parameters: Vector, gradient: VectorOut) -> float:
     """Add the penalty's gradient, and return its value."""
     total = 0.0

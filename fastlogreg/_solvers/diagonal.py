@@ -3,7 +3,9 @@
 import numpy as np
 
 from .._data.dense_table import DenseTable
+from .._data.fields import Fields
 from .._data.protocol import TwoClassData
+from .._data.table import NOTHING
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.vectors import in_units
 from .._linalg import PRECISION, Cholesky, gram
@@ -12,6 +14,8 @@ from .._types import Array, Floats
 _LEAST_CURVATURE = 1e-12
 # Woodbury's identity subtracts, so it loses as many digits as the floor is small.
 _LEAST_FLOOR = 1e-9
+# A field's least curvature, against the intercept's. It keeps rounding out of the steps.
+_LEAST_FIELD = 1e-10
 
 
 class _LowRank:
@@ -44,9 +48,34 @@ class _LowRank:
         return (vector - explained) / self._floor
 
 
+class _FieldMoves:
+    """Newton's step among the directions that move all levels of a one-hot field alike."""
+
+    def __init__(self, fields: Fields, mass: float, ridges: Floats, root: Floats) -> None:
+        self._fields, self._shape = fields, fields.factors / root[fields.members]
+        matrix, count = mass * fields.covariance, fields.count
+        stiffness = self._sums(ridges[fields.members] * fields.factors**2)
+        matrix[np.diag_indices(count)] += stiffness + _LEAST_FIELD * mass
+        self._factor = Cholesky(matrix, np.zeros(count), PRECISION[np.float64], 1)
+
+    def _sums(self, values: Floats) -> Array:
+        return np.bincount(self._fields.field_of, values, self._fields.count)
+
+    def solve(self, vector: Floats) -> tuple[Array, Floats]:
+        """The parameters that move, and how far."""
+        moves = self._sums(vector[self._fields.members] * self._shape)
+        self._factor.solve(moves)
+        return self._fields.members, moves[self._fields.field_of] * self._shape
+
+
 class Diagonal:
     def __init__(
-        self, data: TwoClassData, parameters: Floats, ridges: Floats, sketch_rows: int
+        self,
+        data: TwoClassData,
+        parameters: Floats,
+        ridges: Floats,
+        sketch_rows: int,
+        fields: Fields | None,
     ) -> None:
         moments, scale = data.curvature_moments(parameters), data.columns.scale
         self.center, varying = moments.mean, scale > 0
@@ -54,22 +83,33 @@ class Diagonal:
         least = _LEAST_CURVATURE * (ridges == 0) * moments.mass / np.where(varying, scale, 1.0) ** 2
         diagonal = np.maximum(moments.mass * moments.variance + ridges, np.maximum(least, 1e-300))
         self._root = varying / np.sqrt(diagonal)
-        self._mass, self._low_rank = max(moments.mass, 1e-300), None
+        self._mass = max(moments.mass, 1e-300)
         self._root[0] = self._mass**-0.5
-        if sketch_rows and len(
-            rows := data.sketch(parameters, sketch_rows, self.center, self._root)
-        ):
-            share = float(np.mean(ridges[1:] * self._root[1:] ** 2))
-            self._low_rank = _LowRank(rows, share, data.n_threads)
+        self._fields = fields and _FieldMoves(fields, self._mass, ridges, self._root)
+        self._ridges = ridges
+        self._low_rank: _LowRank | None = None
+        self._sketch = (
+            data.sketch(parameters, sketch_rows, self.center, self._root)
+            if sketch_rows
+            else NOTHING
+        )
 
-    def solve(self, gradient: Floats) -> Floats:
-        step = gradient.copy()
+    def factor(self, n_threads: int | None) -> None:
+        """Finish the work that needs no data. Solves use as many threads."""
+        if len(self._sketch):
+            share = float(np.mean(self._ridges[1:] * self._root[1:] ** 2))
+            self._low_rank = _LowRank(self._sketch, share, n_threads)
+
+    def solve(self, step: Floats) -> None:
+        """Overwrite a gradient with its step."""
         in_units(self.center, self._root, len(step), True, step)
+        together = self._fields and self._fields.solve(step)
         if self._low_rank:
             step[1:] = self._low_rank.solve(step[1:])
+        if together:
+            step[together[0]] += together[1]
         step[0] /= self._mass
         in_units(self.center, self._root, len(step), False, step)
-        return step
 
     def row_scale(self) -> Floats:
         return self._root / self._root[0]

@@ -1,11 +1,14 @@
 """Precondition and bound the gap where the whole Hessian is too large to factor."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from .._data.fields import Fields
 from .._data.protocol import LocalCurvature, largest_margin
 from .._kernels.vectors import dot
+from .._threads import parallel_map, threads_for
 from .._types import Floats
 from .diagonal import Diagonal
 from .objective import Objective, Point
@@ -15,6 +18,8 @@ from .secants import Secants
 _SECANTS = (4, 100)
 _CYCLES_PER_SECANT_ELEMENT = 40
 _SECANT_BYTES = 2**22  # or a third of a byte for each entry of X
+# The elements swept for each parameter in a solve with the diagonal.
+_SOLVE_COST = 2
 # Past this ratio to the gap, the penalty's bound is out of reach, and Newton's estimate serves.
 _MAX_LOOSENESS = 1e8
 _ESTIMATE_MARGIN = 4.0
@@ -34,15 +39,27 @@ class MatrixFree:
     full_rank = False  # unknown
     provable = 1.0
 
-    def __init__(self, objective: Objective, parameters: Floats, sketch_rows: int) -> None:
-        self._objective, self._built_at = objective, parameters
+    def __init__(
+        self, objective: Objective, parameters: Floats, sketch_rows: int, fields: Fields | None
+    ) -> None:
+        self._objective, self._built_at, self._fields = objective, parameters, fields
         self._width = objective.data.columns.width
         self._blocks = [
-            Diagonal(marginal, point, objective.ridges[: self._width], sketch_rows)
+            Diagonal(marginal, point, objective.ridges[: self._width], sketch_rows, fields)
             for marginal, point in objective.data.marginals(parameters)
         ]
+        # Several classes take a thread each, and one class shares its own work out.
+        work, n_threads = (
+            len(parameters) * (_SOLVE_COST + 2 * sketch_rows),
+            objective.data.n_threads,
+        )
+        self._threads = threads_for(work, n_threads)
+        self._each(lambda at: self._blocks[at].factor(n_threads if len(self._blocks) == 1 else 1))
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
+
+    def _each(self, function: Callable[[int], None]) -> None:
+        parallel_map(function, len(self._blocks), self._threads)
 
     def secants(self) -> Secants:
         data, (fewest, most) = self._objective.data, _SECANTS
@@ -52,13 +69,9 @@ class MatrixFree:
         return Secants(size, min(most, max(fewest, affordable)), rescale=True)
 
     def solve(self, gradient: Floats) -> Floats:
-        if len(self._blocks) == 1:
-            return self._blocks[0].solve(gradient)
-        slopes = gradient.reshape(-1, self._width)
-        step = np.stack(
-            [each.solve(slope) for each, slope in zip(self._blocks, slopes, strict=True)]
-        )
-        return self._objective.data.columns.level(step.ravel())
+        step = gradient.copy()
+        self._each(lambda at: self._blocks[at].solve(step.reshape(-1, self._width)[at]))
+        return self._objective.data.columns.level(step)
 
     def row_scale(self) -> Floats:
         return np.mean([block.row_scale() for block in self._blocks], axis=0)
@@ -96,7 +109,7 @@ class MatrixFree:
         fresh = (
             self
             if self._built_at is point.parameters
-            else MatrixFree(self._objective, point.parameters, 0)
+            else MatrixFree(self._objective, point.parameters, 0, self._fields)
         )
         # An outlier's column can be far from its optimum and still add nothing to a residual.
         if not largest_margin(data, fresh.solve(gradient)) <= _MAX_MOVE:

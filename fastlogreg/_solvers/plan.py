@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from .._data.fields import Fields, find_fields
 from .._data.protocol import Data
 from .._linalg import PRECISION, gram_row_cycles
 from .._types import Floats
@@ -31,8 +32,17 @@ _HESSIAN_PASSES = 1.5
 _ROWS_PER_COLUMN = (10, 2000)
 # A preconditioner that costs more passes than this is built only once the diagonal proves slow.
 DEAR = 60
+# A preconditioner serves for a third of a new one's cost in steps, at least. In sparse data rare
+# columns soon make any Hessian stale, so it serves for the whole cost, up to this many.
+_SPARSE_STEPS = 5
 # A sketch of m rows costs m² / 10n passes to build and 2m / n to apply, and holds m / n of X.
 _SKETCH_SQUARE, _SKETCH_SHARE, _LEAST_SKETCH = 40, 12, 8
+# Classes share a pass and have a sketch each, which makes sketches dearer.
+_CLASS_SKETCH_SQUARE = 12
+# Sparser rows show their own rare entries, and nothing that the others share.
+_SKETCH_DENSITY = 0.08
+# Fields are sought in this many rows, times the loss over a usual column's ridge.
+_FIELD_ROWS, _PROBED_COLUMNS = 0.4, 1000
 # From this width, float32 products save more than the risk of having to repeat them.
 _SINGLE_WIDTH = 96
 # float32 serves while every pivot is this many times its rounding error.
@@ -62,7 +72,8 @@ def _factor_cycles(width: int) -> float:
 def is_small(data: Data) -> bool:
     width = data.n_features
     cycles = data.n_rows * gram_row_cycles(width, False) + _factor_cycles(width)
-    return cycles <= _SMALL_HESSIAN and data.n_rows > width and data.n_outputs == 1
+    dense_binary = data.n_outputs == 1 and not data.sparse
+    return dense_binary and cycles <= _SMALL_HESSIAN and data.n_rows > width
 
 
 def row_space_passes(data: Data) -> float:
@@ -73,12 +84,31 @@ def row_space_passes(data: Data) -> float:
     return cycles / _pass_cycles(data)
 
 
-def matrix_free(objective: Objective, parameters: Floats) -> MatrixFree:
+def matrix_free(
+    objective: Objective, parameters: Floats, fields: Fields | None = None
+) -> MatrixFree:
     data = objective.data
     # As many full rows as hold X's entries, which for a dense X is its rows.
     rows = data.n_entries // max(1, data.n_features)
-    rows = min(math.isqrt(_SKETCH_SQUARE * rows), rows // _SKETCH_SHARE, data.n_features // 2)
-    return MatrixFree(objective, parameters, rows if rows >= _LEAST_SKETCH else 0)
+    square = _SKETCH_SQUARE if data.n_outputs == 1 else _CLASS_SKETCH_SQUARE
+    rows = min(math.isqrt(square * rows), rows // _SKETCH_SHARE, data.n_features // 2)
+    useful = (
+        rows >= _LEAST_SKETCH and data.n_entries >= _SKETCH_DENSITY * data.n_rows * data.n_features
+    )
+    return MatrixFree(objective, parameters, rows if useful else 0, fields)
+
+
+def _fields(objective: Objective, point: Point) -> Fields | None:
+    """A level matters once its rows outweigh its ridge, so a weak ridge takes more rows."""
+    data = objective.data
+    if not data.sparse:
+        return None
+    some = slice(1, data.columns.width, 1 + data.n_features // _PROBED_COLUMNS)
+    scale = data.columns.scale[some]
+    ridges = np.sort((objective.ridges[some] * scale * scale)[scale > 0])
+    if not len(ridges) or not (usual := ridges[len(ridges) // 2]) > 0:
+        return None
+    return find_fields(data, int(min(data.n_rows, _FIELD_ROWS * point.value / usual)))
 
 
 class Plan:
@@ -89,6 +119,7 @@ class Plan:
         affordable = _HESSIAN_PASSES * _pass_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         self.factors, self._literal = can_factor(data), False
+        self._fields: list[Fields | None] = []  # sought once
 
     def _row_cycles(self) -> float:
         return self.objective.data.hessian_row_cycles(self._single)
@@ -113,7 +144,8 @@ class Plan:
         self.n_rows = int(min(self.objective.data.n_rows, self.n_rows * times))
 
     def diagonal(self, point: Point) -> MatrixFree:
-        return matrix_free(self.objective, point.parameters)
+        self._fields = self._fields or [_fields(self.objective, point)]
+        return matrix_free(self.objective, point.parameters, *self._fields)
 
     def first(self, point: Point) -> Preconditioner:
         if self.starts_factored():
@@ -147,7 +179,9 @@ class Plan:
 
         The decrements are relative, and the preconditioner is `age` steps old.
         """
-        if not self.factors or age < (cost := self.cost()) / 3 or remaining < cost + 1:
+        if not self.factors or remaining < (cost := self.cost()) + 1:
+            return False
+        if age < max(cost / 3, min(cost, _SPARSE_STEPS) * self.objective.data.sparse):
             return False
         sampling = 0.0 if self.exact else _size(self.objective.data) / self.n_rows
         fresh_rate = max(sampling, min(0.02, decrement), 1e-12)

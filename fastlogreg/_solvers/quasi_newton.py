@@ -23,6 +23,8 @@ _POLISHED_ELEMENTS = 100_000
 _SETTLED = 1e-4
 # A line search that cuts a step to less than this shows curvature missing from the Hessian.
 _SHORT_STEP = 0.2
+# A bound that fails by less than this factor is loose, and not wrong about the curvature.
+_MERELY_LOOSE = 1e3
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
@@ -132,63 +134,76 @@ def approach(solver: QuasiNewton, relative_gap: float, max_steps: int) -> None:
             return
 
 
+class _Progress:
+    """Takes the steps of a fit, and counts those in a row that gain no more than rounding."""
+
+    def __init__(self, solver: QuasiNewton) -> None:
+        self._solver, self._least_decrement = solver, math.inf
+        self.idle, self._creeps_left = 0, _MAX_CREEPS
+
+    def step(self) -> bool:
+        """Whether the point has moved."""
+        solver, before = self._solver, self._solver.point.value
+        if self.idle and self._creeps_left and solver.creep():
+            self._creeps_left -= 1
+            self.idle = int(solver.point.value >= before * (1 - 100 * ROUNDING))
+            return True
+        if not solver.advance():
+            self.idle += 1
+            return False
+        if solver.point.value < before * (1 - ROUNDING) or solver.decrement < self._least_decrement:
+            self._least_decrement, self.idle = min(self._least_decrement, solver.decrement / 2), 0
+        elif solver.cut_short and self._creeps_left:
+            self._creeps_left -= 1  # closing in on a row that holds its column in place
+        elif solver.plan.factors or solver.decrement < ROUNDING**1.5 * before:
+            self.idle += 1
+        return True
+
+
 def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
     """Iterate until the gap is proven to be within `tol`, or `monitor` gives a reason to stop."""
-    plan, objective = solver.plan, solver.plan.objective
-    data = objective.data
-    least_decrement, idle, retry_under = math.inf, 0, math.inf
-    creeps, stop_reason = 0, monitor(solver.point)
+    objective, progress = solver.plan.objective, _Progress(solver)
+    # After a failed proof has cost a Hessian, the next waits for the decrement to fall this far.
+    retry_under = math.inf
+    stop_reason = monitor(solver.point)
     while True:
-        point = solver.point
+        point, model, decrement = solver.point, solver.model, solver.decrement
         if not objective.penalised and separates_completely(objective, point):
             return Result(point, "separation", separating=point.parameters)
-        allowed = min(max(tol, ROUNDING), solver.model.provable) * point.value
-        expected = solver.model.expected_bound(point, solver.decrement, allowed)
-        if (expected <= allowed and solver.decrement <= retry_under) or idle:
-            result = verdict(objective, solver.model, point, solver.decrement, tol)
-            if result is not None:
-                small = data.n_rows * data.n_features <= _POLISHED_ELEMENTS
-                polish = tol < ROUNDING or (small and isinstance(solver.model, Factored))
-                if result.converged and polish and stop_reason is None:
-                    return _polish(solver, monitor)
-                return result
-            if stop_reason is None:
-                if idle > _MAX_IDLE:
-                    return stalled(objective, solver.model, point, tol)
-                # A bound that is merely looser than expected needs another step, not a Hessian.
-                if (
-                    idle
-                    or not allowed
-                    < solver.model.expected_bound(point, solver.decrement, allowed)
-                    < 1e3 * allowed
-                ):
-                    solver.rebuild(4.0 if retry_under < math.inf else 1.0)
-                    retry_under = solver.decrement / 2
-        elif stop_reason is None and expected > 0:
-            solver.rebuild_if_slow(solver.decrement * allowed / expected)
+        allowed = min(max(tol, ROUNDING), model.provable) * point.value
+        expected = model.expected_bound(point, decrement, allowed)
+        proving = progress.idle or (expected <= allowed and decrement <= retry_under)
+        if proving and (result := verdict(objective, model, point, decrement, tol)):
+            polish = result.converged and stop_reason is None and _wants_polish(solver, tol)
+            return _polish(solver, tol, monitor) if polish else result
         if stop_reason is not None:
             return judge(objective, point, tol, stop_reason)
+        if progress.idle > _MAX_IDLE:
+            return stalled(objective, model, point, tol)
 
-        if idle and creeps < _MAX_CREEPS and solver.creep():
-            creeps, stop_reason = creeps + 1, monitor(solver.point)
-            idle = int(solver.point.value >= point.value * (1 - 100 * ROUNDING))
-            continue
-        if not solver.advance():
-            idle += 1
-            continue
-        stop_reason = monitor(solver.point)
-        if solver.point.value < point.value * (1 - ROUNDING) or solver.decrement < least_decrement:
-            least_decrement, idle = min(least_decrement, solver.decrement / 2), 0
-        elif solver.cut_short and creeps < _MAX_CREEPS:
-            creeps += 1  # closing in on a row that holds its column in place
-        elif plan.factors or solver.decrement < ROUNDING**1.5 * point.value:
-            idle += 1
+        if proving:
+            # A bound that is merely looser than expected needs another step, not a Hessian.
+            expected = model.expected_bound(point, decrement, allowed)
+            if progress.idle or not allowed < expected < _MERELY_LOOSE * allowed:
+                solver.rebuild(4.0 if retry_under < math.inf else 1.0)
+                retry_under = solver.decrement / 2
+        elif expected > 0:
+            solver.rebuild_if_slow(decrement * allowed / expected)
+        if progress.step():
+            stop_reason = monitor(solver.point)
 
 
-def _polish(solver: QuasiNewton, monitor: Monitor) -> Result:
+def _wants_polish(solver: QuasiNewton, tol: float) -> bool:
+    data = solver.plan.objective.data
+    small = data.n_rows * data.n_features <= _POLISHED_ELEMENTS
+    return tol < ROUNDING or (small and isinstance(solver.model, Factored))
+
+
+def _polish(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
     """Go on from a converged point while steps still gain digits."""
-    while (before := solver.decrement) > POLISHED * solver.point.value:
-        solver.rebuild_if_slow(POLISHED * solver.point.value)
+    wanted = max(tol, POLISHED) if tol < ROUNDING else POLISHED
+    while (before := solver.decrement) > wanted * solver.point.value:
+        solver.rebuild_if_slow(wanted * solver.point.value)
         if not solver.advance():
             break
         if (stop_reason := monitor(solver.point)) == "callback":

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._kernels.vectors import dot, secant_loop
+from .._kernels.vectors import add_scaled, dot, secant_loop
 from .._types import Floats
 from .objective import Point
 
@@ -21,7 +21,11 @@ class Secants:
         self._rescale, self._size, self._newest, self.count = rescale, 1.0, -1, 0
 
     def remember(self, old: Point, new: Point) -> None:
-        step, change = new.parameters - old.parameters, new.gradient - old.gradient
+        # The pair is made in place of the oldest, which is lost even if this one is of no use.
+        at = (self._newest + 1) % len(self._products)
+        self.count = min(self.count, len(self._products) - 1)
+        step = np.subtract(new.parameters, old.parameters, out=self._steps[at])
+        change = np.subtract(new.gradient, old.gradient, out=self._changes[at])
         product = dot(step, change)
         if self.count and product > 0:
             # Where the objective is near quadratic, make the pair conjugate to the last one. That
@@ -32,13 +36,12 @@ class Secants:
             left = product - share * back
             symmetric = (there - back) * (there - back) < _ASYMMETRY * left * self._products[last]
             if symmetric and left > _LEAST_LEFT * product:
-                step -= share * self._steps[last]
-                change -= share * self._changes[last]
+                add_scaled(self._steps[last], -share, step)
+                add_scaled(self._changes[last], -share, change)
                 product = left
         if product > 0:
-            at = self._newest = (self._newest + 1) % len(self._products)
-            self._steps[at], self._changes[at], self._products[at] = step, change, product
-            self.count = min(self.count + 1, len(self._products))
+            self._newest, self._products[at] = at, product
+            self.count += 1
 
     def solve(self, gradient: Floats, precondition: Callable[[Floats], Floats]) -> Floats:
         if not self.count:
