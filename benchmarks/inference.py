@@ -75,6 +75,10 @@ CASES = {
 }
 
 
+def _milliseconds(seconds):
+    return f"{1e3 * seconds:,.{0 if seconds > 0.02 else 2}f} ms"
+
+
 def _rows(case):
     make, ours, peers = CASES[case]
     data = make()
@@ -86,7 +90,7 @@ def _rows(case):
         mine, *others = race([ours] if seconds > _SLOW else [ours, call], _ROUNDS, warm=True)
         seconds, apart = min([seconds, *others]), np.abs(theirs / errors - 1).max()
         yield (
-            f"| {case} | {1e3 * mine:.3g} ms | {name} | {1e3 * seconds:,.4g} ms | "
+            f"| {case} | {_milliseconds(mine)} | {name} | {_milliseconds(seconds)} | "
             f"{seconds / mine:.1f}x | {apart:.0e} |"
         )
 

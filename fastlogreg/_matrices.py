@@ -63,7 +63,7 @@ def factor_without(
     size = len(upper)
     matrix = np.zeros((padded_widths(size, np.float64)[0],) * 2)
     matrix[:size, :size] = upper
-    if len(at := np.flatnonzero(dropped)):
+    if len(at := dropped.nonzero()[0]):
         matrix[at] = matrix[:, at] = 0.0
         matrix[at, at] = 1.0
     return Cholesky(matrix, noise, precision, n_threads)

@@ -238,3 +238,10 @@ def test_no_copy_of_X(make_rows, options):
         assert tracemalloc.get_traced_memory()[1] < X.nbytes / 3
     finally:
         tracemalloc.stop()
+
+
+def test_wide_separation_names_the_level_and_not_its_siblings():
+    levels = np.arange(21_000) // 10
+    y = (np.arange(21_000) % 3 == 0) & (levels != 7)
+    with pytest.raises(ValueError, match="by column 7 of X"):
+        flr.infer(sparse.eye_array(2100).tocsr()[levels], y)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.elementwise import probabilities
+from .._kernels.gram import add_outer_products
 from .._kernels.sweep import COMBINATION, CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PRODUCT
-from .._kernels.vectors import in_units
+from .._kernels.vectors import dot, in_units
 from .._linalg import gram, gram_row_cycles, padded_widths
 from .._matrices import RightFactor
 from .._threads import parallel_map
@@ -27,7 +28,8 @@ _RUN_ELEMENTS, _LEAST_RUN = 2**19, 2048
 # Past this width, threads share one Gram matrix, which takes this many rows at a time.
 _WIDE, _WIDE_RUN = 256, 2**18
 _MAX_GROUPS, _GROUP_BYTES = 64, 2**25
-_PANEL_BYTES, _LEAST_PANEL = 2**18, 64
+# Smaller panels would stay in L2, but threads then lose more in waiting for the GIL.
+_PANEL_BYTES, _LEAST_PANEL = 2**20, 64
 # Rows under this share of stored entries are multiplied an entry at a time.
 _MOSTLY_ZEROS = 0.1
 
@@ -36,10 +38,8 @@ Weigh = Callable[[BinaryData, slice], Floats]
 
 
 def to_standard(columns: Columns, parameters: Floats) -> Floats:
-    values = np.divide(
-        parameters, columns.scale, out=np.zeros_like(parameters), where=columns.scale > 0
-    )
-    values[0] += (columns.center * parameters).sum()
+    values = parameters / np.where(columns.scale, columns.scale, np.inf)
+    values[0] += dot(columns.center, parameters)
     return values
 
 
@@ -141,8 +141,12 @@ def gram_sums(
 
         if isinstance(table, SparseTable) and table.pair_cycles < gram_row_cycles(size, False):
             matrix = table.pair_products(picked, weights, *units)
+        elif wide:
+            matrix = gram(fill, len(picked), size, np.float64, data.n_threads)
         else:
-            matrix = gram(fill, len(picked), size, np.float64, data.n_threads if wide else 1)
+            matrix = np.zeros((padded_widths(size, np.float64)[0],) * 2)
+            for _, panel in panels(table, picked, weights, *units):
+                add_outer_products(panel, 0, size, False, matrix)
         return np.concatenate((first, matrix[:size, :size]), axis=None)
 
     if wide:

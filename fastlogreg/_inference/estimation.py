@@ -21,6 +21,7 @@ from .._solvers.plan import can_factor
 from .._solvers.profile import Profile
 from .._solvers.route import solve
 from .._solvers.sandwich import sandwich_root
+from .._solvers.separation import _sparsest
 from .._solvers.whitening import Whitening
 from .._storages import Given, other_storage
 from .._types import Floats, MatrixLike, Names
@@ -30,8 +31,6 @@ from .result import Inference
 
 # The gap from which two Newton steps reach rounding.
 _NEWTON_TOL = 1e-10
-# Where a Hessian costs more passes than this, the general solver goes all the way instead.
-_DEAR_HESSIAN = 6
 # A Newton step that moves no margin this far proves an optimum. A runaway's moves by about one.
 _SETTLED_MOVE, _ROUNDING_MOVE = 0.25, 1e-6
 # Leaving out aliased columns may raise the loss by this share, as float32 values are rounded.
@@ -51,6 +50,9 @@ def _not_converged(reason: StopReason) -> NotConvergedError:
 
 
 def _separated(data: Data, direction: Floats, names: Names | None) -> ValueError:
+    if not can_factor(data):
+        # A fit this wide forms no matrix, so its direction may still wander over collinear columns.
+        direction = _sparsest(data, direction, data.n_rows)
     return ValueError(
         "The classes are separated, in all rows or in some, by "
         f"{separating_columns(direction, data.features.scale, names)}. Maximum likelihood has no "
@@ -77,8 +79,8 @@ def _maximum_likelihood(
     problem: Problem, likelihood: Likelihood, init: Init, names: Names | None, in_memory: bool
 ) -> tuple[Expansion, Floats]:
     data = problem.data
-    dear = data.n_rows * data.hessian_row_cycles(False) > _DEAR_HESSIAN * data.pass_cycles()
-    tol = 0.0 if dear and in_memory and can_factor(data) else _NEWTON_TOL
+    # In memory, a second Hessian costs more than the passes that spare it. Elsewhere, reads count.
+    tol = likelihood.polished / 4 if in_memory and can_factor(data) else _NEWTON_TOL
     result = solve(data, problem.ridge, problem.start(init), tol, problem.monitor)
     if result.separating is not None:
         raise _separated(data, result.separating, names)
@@ -105,6 +107,8 @@ def _in_caller_units(data: Data, directions: Floats, scale: Floats) -> Floats:
 def _collinearities(data: Data, inverse: Whitening) -> Floats:
     """For each aliased column, a direction along which the fit's rows have margins under 1."""
     columns, null = data.features, inverse.null[not data.fit_intercept :]
+    if not len(null):
+        return null.T
     constant = 1 / np.maximum(np.abs(columns.center + data.shift), 1.0)
     slack = np.einsum("kj,j->k", np.abs(null), _OBEYED + _OBEYED_ROUNDINGS * columns.noise)
     return _in_caller_units(data, null.T / slack, np.where(columns.scale, columns.scale, constant))
@@ -190,6 +194,8 @@ def infer(
         null_loss = likelihood.null_loss()
         gain = likelihood.null_value(null_loss) - last.value
         root = _in_caller_units(data, root, data.features.scale)
+        # Squares of errors in extreme units would overflow, or vanish.
+        errors = np.hypot.reduce(root, axis=1, initial=0.0)
 
     point = Point(from_standard(data.features, optimum), last.value, last.gradient)
     names = ("intercept", *(names or (f"x{at}" for at in range(data.n_features))))
@@ -206,6 +212,7 @@ def infer(
         _loss=total * last.loss,
         _null_loss=total * null_loss,
         _gain=total * gain,
+        _errors=errors,
         _root=root,
         _collinearities=_collinearities(data, inverse),
         _profile=None if robust else Profile(likelihood, last, optimum, in_memory),

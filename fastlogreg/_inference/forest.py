@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # matplotlib's logarithmic ticks overflow well before float64 does.
 _WIDEST_LOG_ODDS = 200
+# Ranges, as ratios, in which powers of ten are too few ticks, and even 1, 2 and 5 are.
+_FEW_DECADES, _NARROW = 1e3, 6
 # A new figure's inches: around the rows, for each of them, and in all.
 _BORDER, _ROW, _TALLEST = 1.0, 0.3, 60.0
 
@@ -28,6 +30,9 @@ def forest_plot(
 ) -> "Axes":
     """The odds ratios of the features, or of `terms`, with their intervals, on a log scale."""
     from ..plot import _COLORS, _axes  # that module imports this one
+
+    # isort: split
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
     places = as_terms(terms, inference.names)
     if terms is None:
@@ -54,6 +59,11 @@ def forest_plot(
         for name, aliased in zip(names, inference.aliased[places], strict=True)
     ]
     drawn.set_yticks(rows, labels, parse_math=False, usetex=False)
+    drawn.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    low, high = drawn.get_xlim()
+    if high < _FEW_DECADES * low:
+        locator = MaxNLocator(6) if high < _NARROW * low else LogLocator(subs=(1, 2, 5))
+        drawn.xaxis.set_major_locator(locator)
     drawn.set_ylim(len(rows) - 0.5, -0.5)
     drawn.grid(axis="x", alpha=0.3)
     return drawn

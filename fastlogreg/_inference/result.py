@@ -61,6 +61,7 @@ class Inference:
     _null_loss: float
     _gain: float
     # These have a row for the intercept even where none was fitted.
+    _errors: Floats
     _root: Floats  # times its transpose, the covariance
     _collinearities: Floats
     _profile: Profile | None
@@ -83,10 +84,7 @@ class Inference:
 
     @property
     def std_errors(self) -> Floats:
-        # Squares of errors in extreme units would overflow, or vanish.
-        with np.errstate(all="ignore"):
-            sizes = np.abs(self._root).max(axis=1, initial=np.finfo(np.float64).tiny)
-            return self._by_term(sizes * np.linalg.norm(self._root / sizes[:, None], axis=1))
+        return self._by_term(self._errors)
 
     @property
     def covariance(self) -> Floats:

@@ -17,7 +17,7 @@ from .plan import Plan
 from .quasi_newton import QuasiNewton, approach
 
 # Squared steps in standard errors: for the estimates, and for a fit whose value alone counts.
-_POLISHED, _LEVEL = 1e-22, 1e-12
+_POLISHED, _LEVEL = 1e-20, 1e-12
 # The start's ridge, in rows' worth of curvature for a typical deviation, is about as strong as the
 # penalty. The start is solved to this share of one row's loss.
 _PRIOR, _START_GAP, _MAX_START_STEPS = 0.25, 0.1, 30
@@ -62,8 +62,9 @@ class Firth(Likelihood):
     ) -> tuple[Expansion, Floats] | None:
         weigh = self.rows(start).weights
         design = self.invert(self.gram(weigh)[1], weigh)
+        self.dropped = design.dropped
         self._greatest = design.log_determinant - math.log(4) * np.count_nonzero(~design.dropped)
-        on_step(point := self.at(self.drop_aliased(start, design)))
+        on_step(point := self.at(design.without_dropped(start)))
         best = descend(self, point, Expansion.solve, _POLISHED / self.count, on_step)
         for factor in self.restarts:
             other = self.at(factor * point.parameters)
@@ -74,7 +75,12 @@ class Firth(Likelihood):
 
     def null_value(self, null_loss: float) -> float:
         """The least penalised loss with no coefficients. The penalty stays that of all columns."""
-        start = self.data.null_model()[0]
+        start, loss = self.data.null_model()
+        if loss is not None and self.data.fit_intercept:
+            # Without offsets, the penalty is half a row of each class for each estimate.
+            added = self.share * int((~self.dropped).sum()) / 2
+            masses = 1 / (1 + np.exp(start[0] * np.array([1, -1]))) + added
+            return float(-(masses * np.log(masses / masses.sum())).sum()) - added * math.log(4)
 
         def along_intercept(point: Expansion, gradient: Floats) -> Floats:
             step = np.zeros_like(gradient)

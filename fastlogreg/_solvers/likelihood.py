@@ -44,6 +44,7 @@ class Likelihood:
         self.share = 1 / data.total_weight
         # Times a decrement, this gives squared standard errors, or more.
         self.count = max(data.total_weight, data.n_rows)
+        self.polished = _POLISHED / self.count
         self.dropped: Array = data.features.scale == 0
         self.dropped[0] = not data.fit_intercept
 
@@ -90,19 +91,14 @@ class Likelihood:
         sums = self.sum_parts(self.rows(values).loss_and_gradient)
         return Point(values, math.inf if math.isnan(sums[0]) else float(sums[0]), sums[1:])
 
-    def drop_aliased(self, values: Floats, inverse: Whitening) -> Floats:
-        """Leave those columns out from now on. Returns the same margins from the others."""
-        self.dropped = inverse.dropped
-        return values - np.einsum("k,kj->j", values[self.dropped], inverse.null)
-
     def minimize(
         self, start: Floats, on_step: Callable[[Point], None]
     ) -> tuple[Expansion, Floats] | None:
         point = self.expand(start)
-        values = self.drop_aliased(start, point.inverse)
+        self.dropped = point.inverse.dropped
         if start[self.dropped].any():
-            point = self.at(values)
-        return descend(self, point, Expansion.solve, _POLISHED / self.count, on_step, newton=True)
+            point = self.at(point.inverse.without_dropped(start))
+        return descend(self, point, Expansion.solve, self.polished, on_step, newton=True)
 
     def null_loss(self) -> float:
         """The least mean loss with no coefficients."""

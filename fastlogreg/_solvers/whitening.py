@@ -34,6 +34,10 @@ class Whitening:
     def solve(self, gradient: Floats) -> Floats:
         return np.einsum("ij,j->i", self.root, np.einsum("i,ij->j", gradient, self.root))
 
+    def without_dropped(self, values: Floats) -> Floats:
+        """The same margins from the columns that are kept."""
+        return values - np.einsum("k,kj->j", values[self.dropped], self.null)
+
     @property
     def log_determinant(self) -> float:
         return -2 * float(np.log(self.root.diagonal()[~self.dropped]).sum())
@@ -53,7 +57,7 @@ def whiten(
 ) -> Whitening:
     """From the upper triangle of a Gram matrix, whose columns have that relative `noise`."""
     diagonal, noise = upper.diagonal(), _ROUNDINGS * noise
-    sizes = diagonal * (np.ones_like(noise), _ALIASED**2 + noise * noise)
+    sizes = np.array((diagonal / _WEAK, diagonal * (_ALIASED**2 + noise * noise)))
     dropped = dropped | ~(diagonal > 0)
 
     def invert(matrix: Floats, noise: Floats) -> tuple[Floats, Array]:
@@ -62,8 +66,8 @@ def whiten(
 
     while True:
         root, lost = invert(upper, noise)
-        inflation, blur = np.einsum("ki,ij->kj", sizes, root * root)
-        if not (weak := lost | (inflation > _WEAK) | (blur >= 1)).any():
+        weakness, blur = np.einsum("ki,ij->kj", sizes, root * root)
+        if not (weak := lost | (np.maximum(weakness, blur) >= 1)).any():
             break
         whitened = np.eye(len(root))
         remeasure(whitened, root, weak, products, n_threads)
@@ -73,9 +77,9 @@ def whiten(
         if not aliased.any():
             correction, lost = invert(whitened, np.zeros_like(noise))
             root = multiply(root, correction, n_threads, triangular=True)
-            inflation, blur = np.einsum("ki,ij->kj", sizes, root * root)
+            weakness, blur = np.einsum("ki,ij->kj", sizes, root * root)
             if not (aliased := lost | (blur >= 1)).any():
-                weak = inflation > _WEAK
+                weak = weakness >= 1
                 break
             aliased[aliased.argmax() + 1 :] = False
         dropped = dropped | aliased
