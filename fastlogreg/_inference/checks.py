@@ -70,8 +70,9 @@ def as_terms(terms: Sequence[str] | str | None, names: Names) -> list[int]:
     return list(map(names.index, wanted))
 
 
-def as_clusters(clusters: ArrayLike, n_rows: int, weighted: Array) -> Array:
+def as_clusters(clusters: ArrayLike, weighted: Array) -> Array:
     """Each row's cluster, numbered from zero among those that have a `weighted` row."""
+    n_rows = len(weighted)
     # NumPy would turn NaN and numbers among a list's strings into text.
     loose: Any = np.array(clusters, object) if isinstance(clusters, list | tuple) else clusters
     labels = one_per_row("clusters", as_array("clusters", loose), n_rows)

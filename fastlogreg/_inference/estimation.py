@@ -13,6 +13,7 @@ from .._data.protocol import Data, gain_range
 from .._data.tally import Tally, tally_sums
 from .._inputs import as_flag, require_aligned
 from .._problem import Callback, Init, Problem
+from .._progress import Progress
 from .._solvers.descent import NotConvergedError
 from .._solvers.firth import Firth, ridge_start
 from .._solvers.likelihood import Expansion, Likelihood
@@ -21,10 +22,9 @@ from .._solvers.plan import can_factor
 from .._solvers.profile import Profile
 from .._solvers.route import solve
 from .._solvers.sandwich import sandwich_root
-from .._solvers.separation import _sparsest
 from .._solvers.whitening import Whitening
-from .._storages import Given, other_storage
-from .._types import Floats, MatrixLike, Names
+from .._storages import Given, require_in_memory
+from .._types import Array, Floats, MatrixLike, Names
 from .._warnings import separating_columns
 from .checks import as_clusters, as_names, require_counts, require_options, require_shape
 from .result import Inference
@@ -49,10 +49,20 @@ def _not_converged(reason: StopReason) -> NotConvergedError:
     return NotConvergedError(f"The fit has not converged, so it has no errors: {_WHY[reason]}.")
 
 
-def _separated(data: Data, direction: Floats, names: Names | None) -> ValueError:
-    if not can_factor(data):
-        # A fit this wide forms no matrix, so its direction may still wander over collinear columns.
-        direction = _sparsest(data, direction, data.n_rows)
+def _sparsest(likelihood: Likelihood, direction: Floats) -> Floats:
+    """The same margins from few columns, so that a level is named and its siblings are not."""
+    data = likelihood.data
+    values = to_standard(data.features, direction)
+    for null in likelihood.design().null[not data.fit_intercept :]:
+        involved = 1 + np.flatnonzero(np.abs(null[1:]) > _ROUNDING_MOVE)
+        values -= np.sort(values[involved] / null[involved])[len(involved) // 2] * null
+    return from_standard(data.features, values)
+
+
+def _separated(likelihood: Likelihood, direction: Floats, names: Names | None) -> ValueError:
+    data = likelihood.data
+    if data.n_rows > data.n_features:
+        direction = _sparsest(likelihood, direction)
     return ValueError(
         "The classes are separated, in all rows or in some, by "
         f"{separating_columns(direction, data.features.scale, names)}. Maximum likelihood has no "
@@ -76,21 +86,21 @@ def _polished(problem: Problem, likelihood: Likelihood, start: Floats) -> tuple[
 
 
 def _maximum_likelihood(
-    problem: Problem, likelihood: Likelihood, init: Init, names: Names | None, in_memory: bool
+    problem: Problem, likelihood: Likelihood, start: Floats | None, names: Names | None
 ) -> tuple[Expansion, Floats]:
     data = problem.data
     # In memory, a second Hessian costs more than the passes that spare it. Elsewhere, reads count.
-    tol = likelihood.polished / 4 if in_memory and can_factor(data) else _NEWTON_TOL
-    result = solve(data, problem.ridge, problem.start(init), tol, problem.monitor)
+    tol = likelihood.polished / 4 if problem.in_memory and can_factor(data) else _NEWTON_TOL
+    result = solve(data, problem.ridge, start, tol, problem.monitor)
     if result.separating is not None:
-        raise _separated(data, result.separating, names)
+        raise _separated(likelihood, result.separating, names)
     if not result.converged and result.stop_reason != "stalled":
         raise _not_converged(result.stop_reason)
     last, step = _polished(problem, likelihood, result.point.parameters)
     if not (result.converged and can_factor(data)):
         least, greatest = gain_range(data, direction := from_standard(data.features, -step))
         if greatest > _SETTLED_MOVE and least > -_ROUNDING_MOVE:
-            raise _separated(data, direction, names)
+            raise _separated(likelihood, direction, names)
         risen = last.value > result.point.value * (1 + _SAME_LOSS)
         if risen or max(greatest, -least) > _SETTLED_MOVE:
             raise _not_converged("stalled")
@@ -114,6 +124,59 @@ def _collinearities(data: Data, inverse: Whitening) -> Floats:
     return _in_caller_units(data, null.T / slack, np.where(columns.scale, columns.scale, constant))
 
 
+def _infer(
+    problem: Problem,
+    names: Names | None,
+    init: Init,
+    firth: bool,
+    robust: bool,
+    clusters: Array | None,
+) -> Inference:
+    data, total = problem.data, problem.data.total_weight
+    require_counts(tally := Tally(*data.sum_parts(tally_sums).tolist()), robust)
+    likelihood, start = (Firth if firth else Likelihood)(data), problem.start(init)
+    if firth:
+        last, step = _polished(problem, likelihood, ridge_start(data, start))
+    else:
+        last, step = _maximum_likelihood(problem, likelihood, start, names)
+    optimum, inverse = last.parameters - step, last.inverse
+
+    if robust:
+        root = sandwich_root(likelihood, optimum, inverse, tally.rows, clusters)
+    else:
+        root = inverse.root / math.sqrt(total)
+    root = _in_caller_units(data, root, data.features.scale)
+    null_loss = likelihood.null_loss()
+    gain = likelihood.null_value(null_loss) - last.value
+
+    point = Point(from_standard(data.features, optimum), last.value, last.gradient)
+    names = ("intercept", *(names or (f"x{at}" for at in range(data.n_features))))
+    shown = slice(not data.fit_intercept, None)
+    return Inference(
+        model=problem.model(Result(point, "converged", converged=True)),
+        names=names[shown],
+        aliased=inverse.dropped[shown].copy(),
+        firth=firth,
+        covariance_type="classical"
+        if not robust
+        else "robust"
+        if clusters is None
+        else "clustered",
+        n_clusters=None if clusters is None else int(clusters.max()) + 1,
+        n_observations=total,
+        _tally=tally,
+        _loss=total * last.loss,
+        _null_loss=total * null_loss,
+        _gain=total * gain,
+        # Squares of errors in extreme units would overflow, or vanish.
+        _errors=np.hypot.reduce(root, axis=1, initial=0.0),
+        _root=root,
+        _collinearities=_collinearities(data, inverse),
+        _profile=None if robust else Profile(likelihood, last, optimum, problem.in_memory),
+        _n_threads=data.n_threads,
+    )
+
+
 def infer(
     X: MatrixLike,
     y: ArrayLike | None = None,
@@ -128,6 +191,7 @@ def infer(
     max_iter: int = 2000,
     init: Init = None,
     callback: Callback = None,
+    progress: bool | None = None,
     n_threads: int | None = None,
 ) -> Inference:
     """Fit two classes with no penalty, and return the estimates with their errors and tests.
@@ -150,70 +214,20 @@ def infer(
         RuntimeError: The optimum was not reached.
     """
     require_options(covariance, firth := as_flag("firth", firth), clusters is not None)
-    if hasattr(X, "__cuda_array_interface__"):
-        raise TypeError("X is on a GPU, where infer does not run. Copy it to the host first.")
-    in_memory, robust = other_storage(X) is None, covariance == "robust" or clusters is not None
-    if clusters is not None and not in_memory:
-        raise ValueError("clusters needs X in memory, not as Batches or a Dask collection.")
-    require_aligned(X=X, y=y, clusters=clusters)
-    given = Given(X, y, sample_weight, None, offset)
-    problem = Problem(given, 0.0, fit_intercept, max_iter, callback, n_threads)
-    data, names = problem.data, problem.feature_names
-    require_shape(data, problem.classes)
-    if feature_names is not None:
-        names = as_names(feature_names, data.n_features)
-    groups = None
+    require_in_memory(X, "infer", streams=True)
     if clusters is not None:
-        groups = as_clusters(clusters, data.n_rows, cast("BinaryData", data)._weighted())
-
-    # A trial step may overflow; the line search then shortens it.
-    with np.errstate(all="ignore"):
-        tally = Tally(*data.sum_parts(tally_sums).tolist())
-        require_counts(tally, robust)
-        likelihood = (Firth if firth else Likelihood)(data)
-        if firth:
-            last, step = _polished(problem, likelihood, ridge_start(data, problem.start(init)))
-        else:
-            last, step = _maximum_likelihood(problem, likelihood, init, names, in_memory)
-        optimum, inverse = last.parameters - step, last.inverse
-        rank, n_clusters = int((~inverse.dropped).sum()), None
-        if not robust:
-            root = inverse.root * math.sqrt(likelihood.share)
-        elif tally.rows <= rank:
-            raise ValueError(
-                f"Robust errors need more rows than estimates, but X has {tally.rows:.0f} rows "
-                f"with weight for {rank}."
-            )
-        else:
-            root = sandwich_root(likelihood, optimum, inverse, groups)
-        if groups is not None:
-            n_clusters = int(groups.max()) + 1
-            root *= math.sqrt(
-                n_clusters / (n_clusters - 1) * (tally.rows - 1) / (tally.rows - rank)
-            )
-        null_loss = likelihood.null_loss()
-        gain = likelihood.null_value(null_loss) - last.value
-        root = _in_caller_units(data, root, data.features.scale)
-        # Squares of errors in extreme units would overflow, or vanish.
-        errors = np.hypot.reduce(root, axis=1, initial=0.0)
-
-    point = Point(from_standard(data.features, optimum), last.value, last.gradient)
-    names = ("intercept", *(names or (f"x{at}" for at in range(data.n_features))))
-    shown, total = slice(not data.fit_intercept, None), data.total_weight
-    return Inference(
-        model=problem.model(Result(point, "converged", converged=True)),
-        names=names[shown],
-        aliased=inverse.dropped[shown].copy(),
-        firth=firth,
-        covariance_type="clustered" if n_clusters else covariance,
-        n_clusters=n_clusters,
-        n_observations=total,
-        _tally=tally,
-        _loss=total * last.loss,
-        _null_loss=total * null_loss,
-        _gain=total * gain,
-        _errors=errors,
-        _root=root,
-        _collinearities=_collinearities(data, inverse),
-        _profile=None if robust else Profile(likelihood, last, optimum, in_memory),
-    )
+        require_in_memory(X, "clusters")
+    require_aligned(X=X, y=y, clusters=clusters)
+    given, robust = Given(X, y, sample_weight, None, offset), covariance == "robust"
+    with Progress(progress, "infer") as bar:
+        problem = Problem(given, 0.0, fit_intercept, max_iter, callback, n_threads)
+        problem.on_step, data, names = bar.advance, problem.data, problem.feature_names
+        require_shape(data, problem.classes)
+        if feature_names is not None:
+            names = as_names(feature_names, data.n_features)
+        groups = None
+        if clusters is not None:
+            robust, groups = True, as_clusters(clusters, cast("BinaryData", data)._weighted())
+        # A trial step may overflow; the line search then shortens it.
+        with np.errstate(all="ignore"):
+            return _infer(problem, names, init, firth, robust, groups)

@@ -18,7 +18,7 @@ from .._matrices import RightFactor, cross_product, symmetric
 from .._model import Model
 from .._reading import read_matrix
 from .._solvers.profile import Profile
-from .._storages import other_storage
+from .._storages import require_in_memory
 from .._types import Array, Floats, MatrixLike, Names
 from .checks import as_terms
 from .summary import Summary, summarize
@@ -65,6 +65,7 @@ class Inference:
     _root: Floats  # times its transpose, the covariance
     _collinearities: Floats
     _profile: Profile | None
+    _n_threads: int | None
     # Profile bounds, in standard errors, by quantile and term.
     _distances: dict[tuple[float, int], Floats] = field(default_factory=dict)
 
@@ -89,7 +90,7 @@ class Inference:
     @property
     def covariance(self) -> Floats:
         with np.errstate(all="ignore"):
-            matrix = symmetric(cross_product(self._root[self._first :].T, None))
+            matrix = symmetric(cross_product(self._root[self._first :].T, self._n_threads))
         matrix[self.aliased] = matrix[:, self.aliased] = np.nan
         return matrix
 
@@ -221,8 +222,7 @@ class Inference:
         They are NaN for a row that breaks a collinearity which held in the fit's rows.
         """
         quantile, n_threads = _quantile(level), as_threads(n_threads)
-        if hasattr(X, "__cuda_array_interface__") or other_storage(X):
-            raise TypeError("predict_interval needs X in this host's memory. Pass it in parts.")
+        require_in_memory(X, "predict_interval")
         require_aligned(X=X, offset=offset)
         matrix, _ = read_matrix(X, n_threads, names=self.model.feature_names, allow_empty=True)
         margins = self.model.decision_function(matrix, offset=offset, n_threads=n_threads)

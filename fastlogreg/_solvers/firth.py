@@ -60,8 +60,7 @@ class Firth(Likelihood):
     def minimize(
         self, start: Floats, on_step: Callable[[Point], None]
     ) -> tuple[Expansion, Floats] | None:
-        weigh = self.rows(start).weights
-        design = self.invert(self.gram(weigh)[1], weigh)
+        design = self.design()
         self.dropped = design.dropped
         self._greatest = design.log_determinant - math.log(4) * np.count_nonzero(~design.dropped)
         on_step(point := self.at(design.without_dropped(start)))

@@ -72,6 +72,11 @@ class Likelihood:
         noise, n_threads = self.data.features.noise, self.data.n_threads
         return whiten(upper, self.dropped, noise, self.products(weigh), n_threads)
 
+    def design(self) -> Whitening:
+        """Of the Gram matrix under the rows' own weights."""
+        weigh = self.rows(np.zeros(len(self.dropped))).weights
+        return self.invert(self.gram(weigh)[1], weigh)
+
     def at(self, values: Floats) -> Expansion:
         """The value is inf where the Hessian has lost a column that it had at the start."""
         point = self.expand(values)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._matrices import factor_without, inverse_root, multiply, symmetric
+from .._matrices import factor_without, inverse_root, multiply
 from .._types import Array, Floats
 
 # A column is aliased if the earlier ones leave less than this share of it, or less than this many
@@ -52,6 +52,18 @@ def remeasure(
         whitened[weak], whitened[:, weak] = rows, rows.T
 
 
+def _null_directions(upper: Floats, root: Floats, dropped: Array, n_threads: int | None) -> Floats:
+    (columns,) = dropped.nonzero()
+    null = np.zeros((len(columns), len(root)))
+    if len(columns):
+        at = columns[varies := upper[columns, columns] > 0]
+        rows = np.where(np.arange(len(root)) < at[:, None], upper[:, at].T, upper[at])
+        shares = multiply(rows, root, n_threads, triangular=True)
+        null[varies] = -multiply(root, shares.T, n_threads).T
+        null[np.arange(len(columns)), columns] = 1.0
+    return null
+
+
 def whiten(
     upper: Floats, dropped: Array, noise: Floats, products: Products, n_threads: int | None
 ) -> Whitening:
@@ -66,27 +78,25 @@ def whiten(
 
     while True:
         root, lost = invert(upper, noise)
-        weakness, blur = np.einsum("ki,ij->kj", sizes, root * root)
+        weakness, blur = np.einsum("ki,ij,ij->kj", sizes, root, root)
         if not (weak := lost | (np.maximum(weakness, blur) >= 1)).any():
             break
         whitened = np.eye(len(root))
         remeasure(whitened, root, weak, products, n_threads)
         # No other direction rests on a lost one, so these can all be judged at once.
-        explained = np.square(np.triu(whitened)[~weak]).sum(axis=0)
-        aliased = lost & ~(whitened.diagonal() - explained > blur)
+        aliased = lost.copy()
+        for at in np.flatnonzero(lost):
+            explained = np.square(whitened[at, :at][~weak[:at]]).sum()
+            aliased[at] = not whitened[at, at] - explained > blur[at]
         if not aliased.any():
             correction, lost = invert(whitened, np.zeros_like(noise))
             root = multiply(root, correction, n_threads, triangular=True)
-            weakness, blur = np.einsum("ki,ij->kj", sizes, root * root)
+            weakness, blur = np.einsum("ki,ij,ij->kj", sizes, root, root)
             if not (aliased := lost | (blur >= 1)).any():
                 weak = weakness >= 1
                 break
             aliased[aliased.argmax() + 1 :] = False
         dropped = dropped | aliased
+        del root, whitened
 
-    null = np.empty((0, len(root)))
-    if dropped.any():
-        shares = multiply(symmetric(upper)[dropped], root, n_threads, triangular=True)
-        null = -multiply(shares, root.T, n_threads)
-        null[:, dropped] = np.eye(len(null))
-    return Whitening(root, dropped, weak, null)
+    return Whitening(root, dropped, weak, _null_directions(upper, root, dropped, n_threads))
