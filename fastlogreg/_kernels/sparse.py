@@ -66,36 +66,42 @@ def _is_plain(rows: Any, first: int, count: int, features: int) -> bool:
 
 
 @helper
-def _checked_term(rows: Any, at: Any, coef: Any) -> Any:
-    column, value = entry(rows, at, len(coef))
-    return value * coef[column] if column == _index(rows, at) else math.nan
+def _group_terms(rows: Any, at: int, last: Any, coef: Any, work: Any) -> Any:
+    """A group of entries times their coefficients. Unless `last` is None, none past it is read."""
+    like = zeros(1, _GROUP)
+    if last is None:
+        for step in range(_GROUP):
+            work[step] = coef[_index(rows, np.uint64(at + step))]
+        return load(like, work, None, 0, None) * load(like, rows[0], None, at, None)
+    for step in range(_GROUP):
+        place = np.uint64(min(at + step, last))
+        column, value = entry(rows, place, len(coef))
+        work[step] = value * coef[column] if column == _index(rows, place) else math.nan
+    return load(like, work, None, 0, None)
+
+
+@helper
+def _add_sums(rows: Any, first: int, count: int, last: Any, coef: Any, out: Any) -> None:
+    work = stack_vector(_GROUP)
+    for row in range(count):
+        start, stop = _span(rows, first + row)
+        at, sums = np.int64(start), zeros(1, _GROUP)
+        while True:
+            terms, left = _group_terms(rows, at, last, coef, work), np.int64(stop) - at
+            if rows[4]:
+                terms = terms * terms
+            if left <= _GROUP:
+                break
+            sums, at = sums + terms, opaque(at + _GROUP)
+        out[np.uint64(row)] += lane(lane_sums(sums + keep_first(terms, left)), 0)
 
 
 @helper
 def add_margins(rows: Any, first: int, count: int, coef: Any, out: Any) -> None:
-    last = rows[2][first + count] - 1 if count else -1
-    if last < 0:
-        return
-    plain = _is_plain(rows, first, count, len(coef))
-    terms, like = stack_vector(_GROUP), zeros(1, _GROUP)
-    for row in range(count):
-        start, stop = _span(rows, first + row)
-        at, sums = np.int64(start), like
-        while True:
-            if plain:
-                for step in range(_GROUP):
-                    place = np.uint64(at + step)
-                    terms[step] = rows[0][place] * coef[_index(rows, place)]
-            else:
-                for step in range(_GROUP):
-                    terms[step] = _checked_term(rows, np.uint64(min(at + step, last)), coef)
-            group, left = load(like, terms, None, 0, None), np.int64(stop) - at
-            if rows[4]:
-                group = group * group
-            if left <= _GROUP:
-                break
-            sums, at = sums + group, opaque(at + _GROUP)
-        out[row] += lane(lane_sums(sums + keep_first(group, left)), 0)
+    if count > 0 and _is_plain(rows, first, count, len(coef)):
+        _add_sums(rows, first, count, None, coef, out)
+    elif count > 0 and rows[2][first + count] > 0:
+        _add_sums(rows, first, count, rows[2][first + count] - 1, coef, out)
 
 
 @helper
