@@ -13,12 +13,16 @@ from ._threads import parallel_map, threads_for
 from ._types import Array, Names
 
 # Up to this many rows, a library's own conversion beats a threaded one that takes each column.
-_SHORT = 2**14
+_SHORT = 2**16
+# pandas copies the columns that it selects, which is a second copy of no more rows than this.
+_FEW_ROWS = 256
 # The rows of a column that one task copies. This bounds any temporary that its library makes.
 _RUN = 2**20
 # Sparse columns stay sparse if no more than this share of the whole frame is stored.
 _SPARSE_SHARE = 0.25
 _MAX_LISTED = 10
+# What Arrow and Parquet make of the index of a filtered or shuffled pandas frame.
+_STORED_INDEX = "__index_level_0__"
 
 _ENCODE = "Encode it as numbers, such as indicator columns, or drop it."
 _COUNT = "Turn it into a number, such as a count of days, or drop it."
@@ -32,9 +36,9 @@ _REFUSED: dict[Any, tuple[str, str]] = {
     nw.Duration: ("durations", _COUNT),
 }
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
-# The names, in Polars and in Arrow, of the types that NumPy has too.
-_PLAIN = {"Boolean", "Float32", "Float64", "bool", "float", "double"} | {
-    f"{kind}{bits}" for kind in ("Int", "UInt", "int", "uint") for bits in (8, 16, 32, 64)
+# The types that NumPy has too, by their names in Polars and in Arrow, in lower case.
+_PLAIN = {"boolean": "?", "bool": "?", "float": "f4", "double": "f8"} | {
+    name: name for name in (np.dtype(code).name for code in "bhiqBHIQfd")
 }
 # NumPy has no such types.
 _WIDE = (nw.Decimal, nw.Int128, nw.UInt128)
@@ -82,28 +86,33 @@ def _float_type(types: Iterable[Any]) -> type[np.floating]:
 
 
 def _from_pandas(X: Any, positions: list[int] | None) -> Array | None:
-    short = len(X) <= _SHORT
     if positions is not None:
-        if not short:  # pandas copies the columns that it selects
+        if len(X) > _FEW_ROWS:
             return None
         X = X.take(positions, axis=1)
     types = set(X.dtypes.tolist())
-    if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in types):
+    held = [getattr(each, "numpy_dtype", each) for each in types]
+    if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in held):
         return None
-    if short:
-        return X.to_numpy(_float_type(types))
+    nullable = not all(isinstance(each, np.dtype) for each in types)
+    if len(X) <= _SHORT:
+        return X.to_numpy(_float_type(held), **({"na_value": np.nan} if nullable else {}))
+    if nullable or len(types) != 1:
+        return None
     # Two conversions overlap only if neither is a copy.
     head = X.iloc[:1]
-    is_view = len(types) == 1 and np.may_share_memory(head.to_numpy(), head.to_numpy())
-    return X.to_numpy() if is_view else None
+    return X.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
 
 
 def _stacked(columns: list[Any], types: Iterable[Any]) -> Array | None:
     """Short Polars or Arrow columns of types that NumPy has too."""
-    if not columns or len(columns[0]) > _SHORT or not _PLAIN.issuperset(map(str, set(types))):
+    held = [_PLAIN.get(str(each).lower()) for each in set(types)]
+    if not columns or len(columns[0]) > _SHORT or None in held:
         return None
-    arrays = [column.to_numpy() for column in columns]
-    return np.array(arrays, _float_type({each.dtype for each in arrays})).T
+    by_column = np.empty((len(columns), len(columns[0])), _float_type(held))
+    for at, column in enumerate(columns):
+        by_column[at] = column.to_numpy()
+    return by_column.T
 
 
 def _from_polars(X: Any, positions: list[int] | None) -> Array | None:
@@ -136,8 +145,12 @@ def _shortcut(X: Any) -> tuple[list[Any], Callable[[Any, list[int] | None], Arra
 
 def _numbers(name: str, column: nw.Series[Any]) -> Array:
     """A column's values, with NaN for nulls."""
-    kind = column.dtype.base_type()
-    if kind not in (nw.Boolean, nw.Object, nw.Unknown) and not kind.is_numeric():
+    kind = type(column.dtype)
+    # narwhals judges pandas objects by the first few, and takes nulls for text.
+    loose = kind in (nw.Object, nw.Unknown) or isinstance(
+        getattr(column.to_native(), "dtype", None), np.dtypes.ObjectDType
+    )
+    if not (loose or kind is nw.Boolean or kind.is_numeric()):
         held, advice = _REFUSED.get(kind, (f"{kind.__name__} values", _ENCODE))
         raise TypeError(f"X's column {name!r} must hold real numbers, but holds {held}. {advice}")
     values = (column.cast(nw.Float64) if kind in _WIDE else column).to_numpy()
@@ -175,7 +188,7 @@ def _gathered(
     names: Names, columns: list[nw.Series[Any]], n_rows: int, n_threads: int | None
 ) -> Array:
     """The one copy, in Fortran order."""
-    kinds = {column.dtype.base_type() for column in columns}
+    kinds = {type(column.dtype) for column in columns}
     narrow = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
     dtype = np.float32 if nw.Float32 in kinds and kinds <= narrow else np.float64
     matrix, runs = np.empty((n_rows, len(columns)), dtype, "F"), -(-n_rows // _RUN)
@@ -202,6 +215,8 @@ def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any
     if wanted is not None and wanted != names:
         positions, names = _positions(names, wanted), wanted
         labels = [labels[at] for at in positions]
+    if _STORED_INDEX in names:
+        raise ValueError(f"X's column {_STORED_INDEX!r} is a pandas index, not a feature. Drop it.")
     if (matrix := convert(X, positions)) is None:
         frame = as_frame("X", X)
         columns = list(map(frame.get_column, labels))
@@ -227,6 +242,9 @@ def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
     if not isinstance(series, nw.Series) or series.dtype not in _TEXT:
         return None
     if by_pandas := series.implementation.is_pandas():
+        # pandas 2 counts the unused values of an Arrow dictionary, and misreads its nulls.
+        if series.dtype != nw.String and hasattr(value.dtype, "pyarrow_dtype"):
+            return None
         # Objects that only begin as text may not even be hashable.
         try:
             codes, found = value.factorize(use_na_sentinel=False)

@@ -43,6 +43,7 @@ def either_route(request, monkeypatch):
     if request.param == "tall":
         monkeypatch.setattr(_frames, "_SHORT", 4)
         monkeypatch.setattr(_frames, "_RUN", 64)
+        monkeypatch.setattr(_frames, "_FEW_ROWS", 4)
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +180,18 @@ def test_decimals_and_wide_integers(frame_of):
     assert read_matrix(wide)[0].tolist() == [[2.0**100]]
 
 
+def test_a_column_of_nothing_but_nulls_is_named(frame_of):
+    with pytest.raises(ValueError, match=r"null or NaN at row 0, column 1 \('empty'"):
+        flr.fit(frame_of({"x": [0, 1], "empty": [None, None]}), [0, 1], l2=1)
+
+
+def test_a_stored_pandas_index_is_no_feature():
+    table = pa.Table.from_pandas(pd.DataFrame({"x": [0, 1, 2]}, index=[5, 9, 6]))
+    with pytest.raises(ValueError, match="is a pandas index"):
+        flr.fit(table, [0, 1, 1], l2=1)
+    assert len(flr.fit(table.select(["x"]), [0, 1, 1], l2=1).predict(table)) == 3
+
+
 def test_a_lazy_frame_is_refused():
     frame = pl.DataFrame({"x": [0, 1]})
     for X, y, name in (frame.lazy(), [0, 1], "X"), (frame, frame.lazy(), "y"):
@@ -198,15 +211,17 @@ def test_sparse_pandas_columns_stay_sparse():
     assert_array_equal(read_matrix(sparse.iloc[:, :2])[0], dense.iloc[:, :2].to_numpy(float))
 
 
-@pytest.mark.parametrize("n_rows", [10, 20_000])
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
-def test_one_block_of_floats_is_not_copied(n_rows, dtype):
-    X = np.ones((n_rows, 3), dtype, "F")
+def test_one_block_of_floats_is_not_copied(dtype):
+    X = np.ones((10, 3), dtype, "F")
     for frame in pd.DataFrame(X, copy=False), pl.from_numpy(X):
         assert np.shares_memory(read_matrix(frame)[0], X)
 
 
-def test_mixed_columns_are_copied_once(frame_of):
+@pytest.mark.parametrize("short", [0, 20_000])
+def test_mixed_columns_are_copied_once(frame_of, short, monkeypatch):
+    monkeypatch.setattr(_frames, "_SHORT", short)
     frame = frame_of({f"x{at}": np.ones(20_000, TYPES[at % 7]) for at in range(21)})
     read_matrix(frame)
     tracemalloc.start()

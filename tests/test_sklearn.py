@@ -201,7 +201,7 @@ def test_an_overruled_option_is_named(make_classes, estimator):
 
 @pytest.mark.parametrize("category", [ConvergenceWarning, flr.SeparationWarning])
 def test_either_librarys_filter_catches_a_warning(category):
-    with pytest.warns(category, match="Set C < inf") as caught:
+    with pytest.warns(category, match=r"Set C < inf for a finite optimum\.$") as caught:
         LogisticRegression(C=np.inf).fit([[0], [1]], [0, 1])
     assert [each.filename for each in caught] == [__file__]
 
@@ -320,6 +320,12 @@ def test_a_fold_may_lack_a_class(make_classes, scoring):
     folds = [(np.arange(60), np.arange(60, 120)), (np.arange(60, 120), np.arange(60))]
     estimator = LogisticRegressionCV(Cs=[0.1, 1], cv=folds, scoring=scoring)
     assert np.isfinite(estimator.fit(sparse.csc_array(X), y).scores_["a"]).all()
+
+
+def test_a_score_of_nan_never_wins(make_classes):
+    scores = iter([np.nan] * 3 + [np.nan, -2, -1])
+    estimator = LogisticRegressionCV(Cs=[1, 2, 4], cv=2, scoring=lambda *_: next(scores))
+    assert estimator.fit(*make_classes()).C_ == [4]
 
 
 def test_metadata_is_routed(make_classes):

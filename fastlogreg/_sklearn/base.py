@@ -25,6 +25,11 @@ _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _LEAST_MAX_ITER = inspect.signature(fit).parameters["max_iter"].default
 # scikit-learn's default, which `fit`'s own meets, and the tighter of `fit`'s two.
 _USUAL_TOL, _USUAL_GAP = 1e-4, 1e-10
+_WORDS = {
+    "l2 > 0": "C < inf",
+    "pass this model as init": "use warm_start",
+    ", with no penalty_factor of 0 on those columns": "",
+}
 
 
 class ConvergenceWarning(_warnings.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):
@@ -46,12 +51,9 @@ def own_warnings() -> Iterator[None]:
         _warnings.collected.reset(token)
     for warning in held:
         separated = isinstance(warning, _warnings.SeparationWarning)
-        message = (
-            str(warning)
-            .replace(", on those columns too,", "")
-            .replace("l2 > 0", "C < inf")
-            .replace("pass this model as init", "use warm_start")
-        )
+        message = str(warning)
+        for core, own in _WORDS.items():
+            message = message.replace(core, own)
         warnings.warn(message, SeparationWarning if separated else ConvergenceWarning, stacklevel=4)
 
 

@@ -182,7 +182,8 @@ class LogisticRegressionCV(LinearClassifier):
         with own_warnings():
             paths, scores, steps = self._search(rows, Cs, ratios, folds, to_scorer)
             # A tie goes to the first C. A fold that cannot be scored has no say.
-            known = np.where(np.isnan(scores), 0.0, scores)
+            known = np.where(np.isnan(scores), -np.inf, scores)
+            known[np.isnan(scores).all(axis=(1, 2))] = 0.0
             known = np.broadcast_to(known.sum(axis=0), known.shape) if refit else known
             best = known.transpose(0, 2, 1).reshape(len(folds), -1).argmax(axis=1)
             by_C, by_ratio = np.divmod(best, len(ratios))
