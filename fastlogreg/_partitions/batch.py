@@ -1,0 +1,147 @@
+"""One batch of rows: its checks, and the fingerprint that shows it to be the same on each read."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._data.rows import class_sums
+from .._data.table import NOTHING, Table, part
+from .._inputs import as_real, optional_per_row, require_aligned
+from .._labels import read_labels
+from .._reading import named_table, read_matrix
+from .._storages import Given
+from .._threads import map_slices
+from .._types import Array, Floats, Names
+
+T = TypeVar("T")
+
+_PROBED_ROWS = 32
+_SUM_ELEMENTS = 2**19
+
+
+class Fingerprint(NamedTuple):
+    outline: int  # the shape, the names, the outcomes and some rows of X
+    values: int | None  # all of X, unless that was skipped
+
+
+class Place(NamedTuple):
+    """What a source tells of a batch."""
+
+    name: str  # for messages
+    number: int
+    share: float  # of the sample, which it may fill
+
+
+@dataclass(slots=True)
+class Batch:
+    table: Table
+    classes: Array  # its own, which `labels` index
+    labels: Array
+    counts: list[int] | None  # None for proportions
+    weights: Floats
+    offset: Array | None  # its shape is checked once the classes are known
+
+    def totals(self, weights: Array) -> Floats:
+        """The sum of the weights in each of its classes."""
+        if weights is NOTHING and self.counts is not None:
+            return np.array(self.counts, np.float64)
+        rows, count = slice(None), len(self.classes)
+        return class_sums(part(self.labels, rows), part(weights, rows), count)[:count]
+
+    def arrays(self) -> list[Array]:
+        """Those that may be views of the caller's memory. X's values come first."""
+        X = self.table.X
+        stored = [X.data, X.indices, X.indptr] if self.table.sparse else [X]
+        return [*stored, self.labels, self.weights, NOTHING if self.offset is None else self.offset]
+
+    def fingerprint(self, *, thorough: bool = True) -> Fingerprint:
+        """Sums of bits show any changed value, and evenly spaced rows a change of order."""
+        table, arrays = self.table, list(map(_as_words, self.arrays()))
+        sums = [_sum_words(each, table.n_threads) for each in arrays[1:]]
+        header = table.X.shape, table.names, self.classes.tolist(), sums
+        outline = zlib.crc32(repr(header).encode())
+        for each in arrays:
+            outline = zlib.crc32(each[:: 1 + len(each) // _PROBED_ROWS].tobytes(), outline)
+        outline = zlib.crc32(np.packbits(self.labels.astype(bool, copy=False)).data, outline)
+        return Fingerprint(outline, _sum_words(arrays[0], table.n_threads) if thorough else None)
+
+    def matches(self, before: Fingerprint, *, thorough: bool = True) -> bool:
+        now = self.fingerprint(thorough=thorough)
+        return now.outline == before.outline and now.values in (None, before.values)
+
+
+def _as_words(values: Array) -> Array:
+    # A long double has padding, which holds anything.
+    values = np.atleast_1d(values if values.itemsize <= 8 else values.astype(np.float64))
+    return values.view(f"u{values.itemsize}")
+
+
+def _sum_words(words: Array, n_threads: int | None) -> int:
+    """The sums wrap around, so they are exact in any order, and so in any layout."""
+    step = 1 + _SUM_ELEMENTS * len(words) // max(1, words.size)
+    return sum(
+        map_slices(
+            lambda rows: int(np.add.reduce(words[rows], None, words.dtype)),
+            len(words),
+            step,
+            n_threads,
+            cost=_SUM_ELEMENTS // step,
+        )
+    )
+
+
+def count_rows(values: Any) -> int | None:
+    """None for a single number, or for anything else that has no length."""
+    if hasattr(values, "shape"):
+        return int(values.shape[0]) if values.shape else None
+    return len(values) if isinstance(values, list | tuple) or hasattr(values, "type") else None
+
+
+def is_empty(given: Given) -> bool:
+    """A batch without rows is skipped unread, since its columns and types are often arbitrary."""
+    if count_rows(given.X) != 0:
+        return False
+    if count := count_rows(given.y):
+        raise ValueError(f"y has {count} values, but X has 0 rows.")
+    return True
+
+
+def read_batch(given: Given, n_threads: int | None) -> Batch:
+    require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight, offset=given.offset)
+    table = named_table(*read_matrix(given.X, n_threads), n_threads)
+    labels = read_labels(given.y, table.n_rows, n_threads)
+    weights = optional_per_row("sample_weight", given.sample_weight, table.n_rows)
+    offset = None if given.offset is None else as_real("offset", given.offset)
+    return Batch(table, *labels, part(weights, slice(None)), offset)
+
+
+def require_same_names(names: Names | None, others: Names | None, place: str) -> None:
+    for at, (name, other) in enumerate(zip(names or (), others or (), strict=False)):
+        if name != other:
+            raise ValueError(
+                f"X's column {at} is {other!r} in {place}, but {name!r} before it. All need the "
+                "same columns in the same order."
+            )
+
+
+@contextlib.contextmanager
+def located(name: str) -> Iterator[None]:
+    """Say which batch an error's rows are counted in."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if type(error) in (TypeError, ValueError):
+            error.args = (f"In {name}: {error}",)
+        raise
+
+
+def add_found(add: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    """None stands for a batch that adds nothing."""
+    if first is None or second is None:
+        return second if first is None else first
+    with np.errstate(all="ignore"):
+        return add(first, second)
