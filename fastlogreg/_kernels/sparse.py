@@ -66,7 +66,7 @@ def _is_plain(rows: Any, first: int, count: int, features: int) -> bool:
 
 
 @helper
-def _group_terms(rows: Any, at: int, last: Any, coef: Any, work: Any) -> Any:
+def _group_terms(rows: Any, at: Any, last: Any, coef: Any, work: Any) -> Any:
     """A group of entries times their coefficients. Unless `last` is None, none past it is read."""
     like = zeros(1, _GROUP)
     if last is None:
