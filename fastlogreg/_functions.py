@@ -98,6 +98,16 @@ def log_sigmoid(z: ArrayLike, *, out: Array | None = None) -> Any:
     return _elementwise(z, out, True)
 
 
+def require_outcomes(totals: Floats, parameters: Floats, y: Any, weights: Any) -> None:
+    """Name any fault in labels or weights that a sweep's totals show."""
+    if totals[RANGE_FLAG] != 0 or not LEAST_TOTAL_WEIGHT <= totals[WEIGHT_SUM] < math.inf:
+        if parameters.ndim == 1:
+            require_unit_interval(y)
+        else:
+            require_class_indices(y, len(parameters))
+        require_weights(weights, totals[WEIGHT_SUM])
+
+
 def _sum_losses(
     table: Table, parameters: Floats, y: Array, weights: Array, offsets: Array
 ) -> tuple[Floats, Floats]:
@@ -107,13 +117,28 @@ def _sum_losses(
         totals, gradient = sums[:GRADIENT], sums[GRADIENT:]
     else:
         totals, gradient = SoftmaxSweep(table, LOSS, parameters, y, weights, offsets).sums()
-    if totals[RANGE_FLAG] != 0 or not LEAST_TOTAL_WEIGHT <= totals[WEIGHT_SUM] < math.inf:
-        if parameters.ndim == 1:
-            require_unit_interval(y)
-        else:
-            require_class_indices(y, len(parameters))
-        require_weights(weights, totals[WEIGHT_SUM])
+    require_outcomes(totals, parameters, y, weights)
     return totals, gradient
+
+
+def objective_from(
+    totals: Floats, gradient: Floats, parameters: Floats, l2: float, table: Any, offsets: Any
+) -> tuple[float, Floats, Any]:
+    """`loss_and_gradient`'s result from a sweep's sums, or the error that they show."""
+    if totals[OFFSET_FLAG] != 0:
+        require_finite_offsets(offsets)
+    loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
+    if not (math.isfinite(loss) and np.isfinite(gradient).all()):
+        table.require_finite()
+        raise ValueError(
+            "X, coef or sample_weight is too large: the loss or its gradient overflows."
+        )
+    if l2:
+        parameters[..., 0] = 0.0
+        loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
+    with np.errstate(under="ignore"):
+        by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
+    return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)
 
 
 def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -170,17 +195,4 @@ def loss_and_gradient(
     offsets = optional_offsets(offset, table.n_rows, parameters.size // (1 + table.n_features))
 
     totals, gradient = _sum_losses(table, parameters, labels, weights, offsets)
-    if totals[OFFSET_FLAG] != 0:
-        require_finite_offsets(offsets)
-    loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
-    if not (math.isfinite(loss) and np.isfinite(gradient).all()):
-        table.require_finite()
-        raise ValueError(
-            "X, coef or sample_weight is too large: the loss or its gradient overflows."
-        )
-    if l2:
-        parameters[..., 0] = 0.0
-        loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
-    with np.errstate(under="ignore"):
-        by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
-    return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)
+    return objective_from(totals, gradient, parameters, l2, table, offsets)
