@@ -381,6 +381,22 @@ def test_a_huge_outlier_aliases_nothing(make_rows):
     assert_same_table(table, expected.estimates, expected.std_errors)
 
 
+@pytest.mark.parametrize("size", [1e5, 1e15, 1e38])
+def test_an_outlier_that_holds_its_coefficient_in_place(make_rows, size):
+    X, y = make_rows()
+    X[0, 0] = size * np.sign(flr.fit(X, y).coef[0]) * (1 - 2 * y[0])
+    table = flr.infer(X, y)
+    margins, design = table.model.decision_function(X), with_ones(X)
+    hessian = design.T * (special.expit(margins) * special.expit(-margins)) @ design
+    units = np.sqrt(hessian.diagonal())
+    errors = np.sqrt(np.linalg.inv(hessian / units / units[:, None]).diagonal()) / units
+    assert_allclose(table.std_errors, errors, rtol=1e-7)
+    # The row lets go on one side, and on the other stops the coefficient at about zero.
+    bounds, without = table.conf_int(method="profile"), flr.infer(X[1:, 1:], y[1:])
+    assert np.abs(bounds[1]).min() < 10 / size < 0.01 < np.abs(bounds[1]).max()
+    assert_allclose(bounds[2:], without.conf_int(method="profile")[1:], rtol=1e-3)
+
+
 @pytest.mark.parametrize("size", [1.0, 30.0, 3000.0])
 def test_the_null_model_under_wild_offsets(make_rows, size):
     X, y = make_rows()

@@ -182,9 +182,8 @@ class Inference:
                     "Ask for the intervals before pickling: they are then kept."
                 )
             with np.errstate(all="ignore"):
-                axes = self._root[self._first :][new] / self.std_errors[new, None]
-                found = self._profile.distances(np.concatenate((-axes, axes)), quantile)
-            known.update(zip([(quantile, at) for at in new], found.reshape(2, -1).T, strict=True))
+                found = self._profile.distances([self._first + at for at in new], quantile)
+            known.update(zip([(quantile, at) for at in new], found, strict=True))
         return np.reshape([known.get((quantile, at), (np.nan,) * 2) for at in places], (-1, 2))
 
     def _bounds(self, level: float, method: Method, places: list[int]) -> Floats:

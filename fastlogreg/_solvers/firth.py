@@ -37,6 +37,7 @@ def ridge_start(data: Data, init: Floats | None) -> Floats:
 
 
 class Firth(Likelihood):
+    convex = False
     # The log determinant where each probability is one half. Penalties from there are positive.
     _greatest = 0.0
 
@@ -53,9 +54,6 @@ class Firth(Likelihood):
             point.value += self.share * (self._greatest - point.inverse.log_determinant) / 2
             self.data.count_passes(1)
         return point
-
-    def slope_at(self, values: Floats) -> Point:
-        return self.at(values)
 
     def minimize(
         self, start: Floats, on_step: Callable[[Point], None]

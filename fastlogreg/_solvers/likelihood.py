@@ -21,6 +21,9 @@ from .whitening import Products, Whitening, whiten
 # The squared length, in standard errors, of a step that leaves the Hessian as it is. Newton's step
 # from there is right to rounding.
 _POLISHED = 1e-15
+# A pivot this large, in standard units, shows an outlier. Steps then go on until none changes by
+# this share, which leaves its square.
+_OUTLYING, _SETTLED, _MAX_SETTLING = 1e3, 1e-5, 30
 # The null model's intercept is found to this many standard errors, and its loss to the square.
 _NULL_TOLERANCE = 1e-5
 
@@ -33,8 +36,19 @@ class Expansion(Point):
     def solve(self, gradient: Floats) -> Floats:
         return self.inverse.solve(gradient)
 
+    @property
+    def has_outlier(self) -> bool:
+        """Whether some column has far more curvature than its typical values could give it."""
+        inverse = self.inverse
+        return bool((inverse.root.diagonal()[~inverse.dropped] ** 2 < 1 / _OUTLYING).any())
+
+    def agrees_with(self, other: "Expansion", share: float) -> bool:
+        """Whether the two Hessians have the same pivots."""
+        return np.allclose(self.inverse.root.diagonal(), other.inverse.root.diagonal(), share, 0)
+
 
 class Likelihood:
+    convex = True
     # Multiples of a start from which to search too. A convex loss needs none.
     restarts: tuple[float, ...] = ()
 
@@ -92,7 +106,7 @@ class Likelihood:
         return Expansion(values, loss, sums[1:], loss, self.invert(upper, rows.curvatures))
 
     def slope_at(self, values: Floats) -> Point:
-        """The value and the gradient alone."""
+        """The loss and its gradient alone."""
         sums = self.sum_parts(self.rows(values).loss_and_gradient)
         return Point(values, math.inf if math.isnan(sums[0]) else float(sums[0]), sums[1:])
 
@@ -103,7 +117,19 @@ class Likelihood:
         self.dropped = point.inverse.dropped
         if start[self.dropped].any():
             point = self.at(point.inverse.without_dropped(start))
-        return descend(self, point, Expansion.solve, self.polished, on_step, newton=True)
+        found = descend(self, point, Expansion.solve, self.polished, on_step, newton=True)
+        return self._settled(*found) if found and found[0].has_outlier else found
+
+    def _settled(self, point: Expansion, step: Floats) -> tuple[Expansion, Floats] | None:
+        """Go on until the Hessian stays put. A step of no standard errors can move an outlier."""
+        for _ in range(_MAX_SETTLING):
+            before, point = point, self.at(point.parameters - step)
+            if not point.value <= before.value * (1 + _SETTLED):
+                break
+            step = point.solve(point.gradient)
+            if point.agrees_with(before, _SETTLED):
+                return point, step
+        return None
 
     def null_loss(self) -> float:
         """The least mean loss with no coefficients."""

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,84 +16,108 @@ from .likelihood import Expansion, Likelihood
 from .lockstep import SumParts, in_lockstep
 from .objective import ROUNDING, Point
 from .roots import find_root
+from .whitening import Whitening
 
 # In standard errors: a bound's last step, which leaves its square, and an inner fit's, squared.
 _TOLERANCE, _INNER = 1e-5, 1e-11
-_RETRIES = 4
-# The bytes of sums that one read returns for searches that need Hessians.
-_SHARED_BYTES = 2**23
+# The optimum's Hessian serves an inner fit that starts within this many times the wanted rise, and
+# ends in so many steps.
+_MILD_RISE, _MILD_STEPS = 10, 25
+_ATTEMPTS = 4
+# An outlier can make the deviance leap within this share of the distance.
+_LEAP = 1e-9
+# The bytes of sums that one read may return, if each search wants a Hessian.
+_SHARED_BYTES = 2**25
 # Data that moves the loss, or the estimates in standard errors, by less is the same data.
 _SAME_LOSS, _SAME_ESTIMATES = 1e-12, 1e-5
 
 
 @dataclass(slots=True)
-class _Held(Point):
-    slope: float  # along the axis that is held
-
-
-@dataclass(slots=True)
-class _Section:
-    """The likelihood around its optimum, in whitened units, with no moves along a unit `axis`."""
-
-    likelihood: Likelihood
-    optimum: Floats
-    root: Floats
-    axis: Floats
-
-    def at(self, moves: Floats) -> _Held:
-        point = self.likelihood.slope_at(self.optimum + np.einsum("ij,j->i", self.root, moves))
-        gradient = np.einsum("i,ij->j", point.gradient, self.root)
-        slope = dot(gradient, self.axis)
-        return _Held(moves, point.value, gradient - slope * self.axis, slope)
-
-    def outward(self, moves: Floats) -> Floats:
-        """The further move that comes nearest to doubling the parameters."""
-        whitened = np.zeros_like(moves)
-        for at in np.flatnonzero(self.root.diagonal())[::-1]:
-            whitened[at] = (self.optimum[at] - dot(self.root[at], whitened)) / self.root[at, at]
-        whitened += moves
-        return whitened - dot(whitened, self.axis) * self.axis
+class _Slopes:
+    at: Callable[[Floats], Point]
 
 
 class _Search:
-    """Follows the best fit along a section's axis, in standard errors, out to the bound."""
+    """Follows the best fit as `normal @ parameters` grows, in standard errors, to the bound."""
 
-    def __init__(self, section: _Section, least: float, quantile: float) -> None:
-        self._section, self._least, self._quantile = section, least, quantile
-        self._share = section.likelihood.share
-        # The furthest distance known to be inside, and the moves for each unit of it.
-        self._inside, self._path = 0.0, math.sqrt(self._share) * section.axis
+    def __init__(self, profile: "Profile", normal: Floats, quantile: float) -> None:
+        self._likelihood, self._last = profile.likelihood, profile.last
+        self._optimum, self._quantile = profile.optimum, quantile
+        self._normal = normal / np.hypot.reduce(normal)
+        self._exact = self._last.has_outlier or not self._likelihood.convex
+        # The furthest distance known to be inside, and the parameters' move for each unit of it.
+        self._inside, self._path = 0.0, self._last.solve(self._normal)
+        self._pivot = np.abs(self._path * self._normal).argmax()
+        self._path *= math.sqrt(self._likelihood.share / dot(self._path, self._normal))
 
-    def _excess(self, distance: float, moves: Floats | None = None) -> tuple[float, float]:
+    def _inverse(self, point: Point) -> Whitening:
+        return (point if isinstance(point, Expansion) else self._last).inverse
+
+    def _multiplier(self, point: Point, gradient: Floats) -> float:
+        """Lagrange's: the slope along the normal, once the other parameters have followed."""
+        follow = self._inverse(point).solve(self._normal)
+        return dot(follow, gradient) / dot(follow, self._normal)
+
+    def _held(self, move: Floats) -> Floats:
+        """Take rounding's part along the normal out of the one parameter that can bear it."""
+        move[self._pivot] -= dot(move, self._normal) / self._normal[self._pivot]
+        return move
+
+    def _held_step(self, point: Point, gradient: Floats) -> Floats:
+        free = gradient - self._multiplier(point, gradient) * self._normal
+        return self._held(self._inverse(point).solve(free))
+
+    def _refit(self, start: Floats) -> tuple[Point, Floats] | None:
+        likelihood = self._likelihood
+        enough, rise = _INNER * likelihood.share, self._quantile**2 * likelihood.share / 2
+        if not self._exact:
+            point, slopes = likelihood.slope_at(start), _Slopes(likelihood.slope_at)
+            if point.value < self._last.value * (1 + 10 * ROUNDING) + _MILD_RISE * rise and (
+                found := descend(slopes, point, self._held_step, enough, max_steps=_MILD_STEPS)
+            ):
+                return found
+            self._exact = True
+        point = likelihood.at(start)
+        return descend(likelihood, point, self._held_step, enough, newton=likelihood.convex)
+
+    def _excess(self, distance: float, start: Floats | None = None) -> tuple[float, float]:
         """The root of the rise in deviance, which is nearly linear, less the quantile."""
-        section, share, least = self._section, self._share, self._least
-        start = section.at(distance * self._path if moves is None else moves)
-        if not (found := descend(section, start, lambda _, slopes: slopes, _INNER * share)):
+        share, least = self._likelihood.share, self._last.value
+        found = self._refit(self._optimum + distance * self._path if start is None else start)
+        if not found:
             return math.inf, 0.0
         point, step = found
         rise = 2 * (point.value - least) - dot(point.gradient, step)
         root = math.sqrt(max(rise, 0.0) / share)
-        if root < self._quantile or not (self._inside or section.likelihood.restarts):
-            self._path = (point.parameters - step) / distance
+        slope = self._multiplier(point, point.gradient) * dot(self._path, self._normal)
+        if root < self._quantile or not (self._inside or self._exact):
+            moved = (point.parameters - step - self._optimum) / distance - self._path
+            self._path = self._path + self._held(moved)
             self._inside = distance if root < self._quantile else 0.0
         if abs(rise - self._quantile**2 * share) <= 10 * ROUNDING * least:
             return 0.0, 0.0
-        return root - self._quantile, point.slope / (math.sqrt(share) * root) if root else 0.0
+        return root - self._quantile, slope / (share * root) if root else 0.0
 
     def _root(self, start: float) -> float:
         # A long step may land by a worse local minimum, which bounds the search falsely.
-        for _ in range(_RETRIES):
+        for _ in range(_ATTEMPTS):
             with contextlib.suppress(NotConvergedError):
                 return find_root(self._excess, start, _TOLERANCE, low=0.0)
-            start = self._inside or start / 2
-        return find_root(self._excess, start, _TOLERANCE, low=0.0)
+            if not (start := self._inside):
+                break
+            if 0 <= self._excess(start * (1 + _LEAP))[0] < math.inf:
+                return start
+        raise NotConvergedError(
+            "A profile bound was not found: rounding hides the likelihood's shape, as with huge "
+            "outliers. Leave that term out with terms, or use method='wald'."
+        )
 
     def bound(self) -> float:
         distance = self._root(self._quantile)
-        for factor in self._section.likelihood.restarts:
-            moves = distance * self._path
-            moves += (factor - 1) * self._section.outward(moves)
-            if self._excess(distance, moves)[0] < -_TOLERANCE:
+        for factor in self._likelihood.restarts:
+            here, follow = self._optimum + distance * self._path, self._last.solve(self._normal)
+            outward = here - dot(here, self._normal) / dot(follow, self._normal) * follow
+            if self._excess(distance, here + (factor - 1) * outward)[0] < -_TOLERANCE:
                 distance = self._root(distance)
         return distance
 
@@ -113,27 +138,33 @@ class Profile:
         return (
             abs(now.value - last.value) <= _SAME_LOSS * last.value
             and dot(change, last.solve(change)) <= _SAME_ESTIMATES**2 * self.likelihood.share
-            and np.allclose(now.inverse.root.diagonal(), last.inverse.root.diagonal(), 1e-6, 0)
+            and now.agrees_with(last, _SAME_ESTIMATES)
         )
 
-    def _distance(self, axis: Floats, quantile: float, sum_parts: SumParts) -> float:
-        likelihood = copy.copy(self.likelihood)
-        likelihood.sum_parts = sum_parts
-        section = _Section(likelihood, self.optimum, self.last.inverse.root, axis)
-        return _Search(section, self.last.value, quantile).bound() if quantile else 0.0
+    def _distance(self, index: int, sign: int, quantile: float, sum_parts: SumParts) -> float:
+        data, normal = self.likelihood.data, np.zeros_like(self.optimum)
+        if index == 0:  # the caller's intercept, where each column is zero
+            normal -= (data.features.center + data.shift) * data.features.scale
+        normal[index] = 1.0
+        own = Profile(copy.copy(self.likelihood), self.last, self.optimum, self.in_memory)
+        own.likelihood.sum_parts = sum_parts
+        return _Search(own, sign * normal, quantile).bound() if quantile else 0.0
 
-    def distances(self, axes: Floats, quantile: float) -> Floats:
-        """How many standard errors the bound lies along each of those whitened unit vectors."""
+    def distances(self, indices: list[int], quantile: float) -> Floats:
+        """How many standard errors under and over each of those parameters its bounds lie."""
         if not self._rows_are_unchanged():
             raise ValueError(
                 "X, y, sample_weight or offset has changed since the fit, and profile intervals "
                 "need them as they were. Call infer again."
             )
-        searches = [functools.partial(self._distance, axis, quantile) for axis in axes]
         sum_parts = self.likelihood.sum_parts
+        searches = [
+            functools.partial(self._distance, index, sign, quantile)
+            for index in indices
+            for sign in (-1, 1)
+        ]
         if self.in_memory:
-            return np.array([search(sum_parts) for search in searches])
-        size = len(self.optimum) ** (1 if type(self.likelihood) is Likelihood else 2)
-        step = max(1, _SHARED_BYTES // (8 * size))
+            return np.reshape([search(sum_parts) for search in searches], (-1, 2))
+        step = max(1, _SHARED_BYTES // (8 * len(self.optimum) ** 2))
         groups = (searches[at : at + step] for at in range(0, len(searches), step))
-        return np.concatenate([in_lockstep(sum_parts, group) for group in groups])
+        return np.concatenate([in_lockstep(sum_parts, group) for group in groups]).reshape(-1, 2)
