@@ -245,3 +245,23 @@ def test_wide_separation_names_the_level_and_not_its_siblings():
     y = (np.arange(21_000) % 3 == 0) & (levels != 7)
     with pytest.raises(ValueError, match="by column 7 of X"):
         flr.infer(sparse.eye_array(2100).tocsr()[levels], y)
+
+
+def test_batches_are_read_few_times(make_rows):
+    X, y = make_rows(60_000, 8)
+    X[:, 3], X[:, 5] = X[:, 0] - X[:, 1], X[:, 5] * 1e3 + 1.7e9
+    shares, trials, reads = (y + (X[:, 2] > 0)) / 3, np.full(60_000, 3), []
+
+    def read():
+        reads.append(None)
+        return zip(*(np.split(each, [7, 25_000]) for each in (X, shares, trials)), strict=True)
+
+    table, expected = flr.infer(flr.Batches(read)), flr.infer(X, shares, sample_weight=trials)
+    assert str(table) == str(expected)
+    assert len(reads) <= 12
+    reads.clear()
+    assert_allclose(table.conf_int(method="profile"), expected.conf_int(method="profile"), 1e-7)
+    assert len(reads) <= 10
+    X[30_000, 0] += 1
+    with pytest.raises(ValueError, match="changed"):
+        table.conf_int(0.9, "profile")
