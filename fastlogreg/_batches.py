@@ -1,17 +1,16 @@
 """`Batches`: rows that are read a batch at a time, and again for each pass."""
 
-import contextlib
 import functools
+import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import product
 from typing import Any, cast
 
 import numpy as np
 
-from ._cpu_limits import default_threads
 from ._model import Model
 from ._partitions.batch import (
     Batch,
@@ -29,18 +28,13 @@ from ._partitions.opening import Visit, open_source
 from ._storages import Given, Opened
 from ._types import Array, Floats
 
-# Batches computed at once, so that one's Python overlaps another's kernels. With only a few
-# batches, a lane would often idle.
-_LANES, _BATCHES_FOR_LANES = 2, 8
 # Summing X costs as much as a pass. Past this many entries in a read, that is skipped for an array
 # that has stayed in the same memory, as it is in a fit on one array.
 _ALWAYS_SUMMED = 2**23
 # Enough to tell apart the rows of one column-major array, whose bounds overlap.
 _OVERLAP_WORK = 1000
-_SAME = (
-    "make_iterator must return a fresh iterator of the same batches, in the same order, each time "
-    "that it is called: turn off any shuffling or random change."
-)
+# Hiding a quicker read than this many seconds costs more than it saves. No result depends on it.
+_SLOW_READ = 1e-3
 
 
 class Batches:
@@ -91,17 +85,21 @@ def _refuse_per_row(given: Given) -> None:
         raise ValueError("offset is not supported with Batches.")
 
 
-def _home(batch: Batch) -> tuple[Any, int]:
-    """The array that owns X's memory, and X's address."""
-    owner = values = batch.arrays()[0]
+def _owner(batch: Batch) -> Array:
+    """The array that owns the memory of X's values."""
+    owner = batch.arrays()[0]
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    return owner, values.ctypes.data
+    return owner
 
 
-def _overlap(one: Batch, other: Batch) -> bool:
-    pairs = product(one.arrays(), other.arrays())
-    return any(np.may_share_memory(*pair, cast("Any", _OVERLAP_WORK)) for pair in pairs)
+def _overlap(arrays: list[Array], others: list[Array]) -> bool:
+    work = cast("Any", _OVERLAP_WORK)
+    return any(np.may_share_memory(*pair, work) for pair in product(arrays, others))
+
+
+class _OverwrittenError(Exception):
+    """The iterator has written over a batch that was being computed."""
 
 
 class _Reader:
@@ -109,73 +107,80 @@ class _Reader:
 
     def __init__(self, batches: Batches, n_threads: int | None) -> None:
         self._batches, self._n_threads, self._caller_errors = batches, n_threads, np.geterr()
-        self._seen: list[tuple[Fingerprint, weakref.ref[Array], int]] = []
-        self._refills = False  # whether the iterator writes a batch over a recent one
+        self._seen: dict[int, tuple[Fingerprint, weakref.ref[Array]]] = {}
+        self._count: int | None = None  # of the batches with rows, once they have been read
+        self._refills = False  # whether the iterator writes a batch over the last one
         self.reads = 0
 
-    def _read(self, n_threads: int | None) -> Iterator[tuple[Batch, Place]]:
-        count = rows = 0
+    def _changed(self, how: str) -> ValueError:
+        return ValueError(
+            f"The iterator for pass {self.reads} {how}. make_iterator must return a fresh iterator "
+            "of the same batches, in the same order, each time that it is called: turn off any "
+            "shuffling or random change."
+        )
+
+    def _read(self) -> Iterator[tuple[Batch, Place, float]]:
+        """Each batch that has rows, and the seconds that it took to read."""
+        count, rows, asked = 0, 0, time.perf_counter()
         for name, item in _items(self._batches):
             with located(name):
                 if is_empty(given := _as_given(item)):
                     continue
-                batch = read_batch(given, n_threads)
+                batch = read_batch(given, self._n_threads)
+            if count == self._count:
+                raise self._changed("has more batches than the first")
             rows += batch.table.n_rows
-            if self.reads > 1 and count == len(self._seen):
-                raise ValueError(f"Pass {self.reads} has more batches than the first. {_SAME}")
-            yield batch, Place(name, count, batch.table.n_rows / rows)
-            count += 1
-        if count < len(self._seen):
-            cause = f"ended after {count} of {len(self._seen)} batches" if count else "is spent"
-            raise ValueError(f"The iterator for pass {self.reads} {cause}. {_SAME}")
+            yield batch, Place(name, count, batch.table.n_rows / rows), time.perf_counter() - asked
+            count, asked = count + 1, time.perf_counter()
+        if count < (self._count or 0):
+            raise self._changed(
+                f"ends after {count} of {self._count} batches" if count else "is spent"
+            )
 
-    def _first(self, visit: Visit[T]) -> Generator[T | None]:
-        """Reading ahead waits until this has shown that it overwrites nothing."""
-        recent: deque[Batch] = deque(maxlen=_LANES)
-        for batch, place in self._read(self._n_threads):
-            self._refills = self._refills or any(_overlap(batch, each) for each in recent)
-            recent.append(batch)
-            owner, address = _home(batch)
-            self._seen.append((batch.fingerprint(), weakref.ref(owner), address))
-            yield _visited(visit, batch, place)
-
-    def _again(self, visit: Visit[T]) -> Generator[T | None]:
-        def checked(batch: Batch, place: Place, entries: int) -> T | None:
-            (before, owner, address), now = self._seen[place.number], _home(batch)
-            unmoved = owner() is now[0] and address == now[1] and not self._refills
+    def _visit(self, visit: Visit[T], batch: Batch, place: Place, entries: int) -> T | None:
+        """`entries` are those of X that this pass has read before."""
+        if self._count is None:
+            self._seen[place.number] = batch.fingerprint(), weakref.ref(_owner(batch))
+        else:
+            before, owner = self._seen[place.number]
+            unmoved = owner() is _owner(batch) and not self._refills
             if not batch.matches(before, thorough=not unmoved or entries < _ALWAYS_SUMMED):
-                raise ValueError(
-                    f"Pass {self.reads} yields other data than the first, in {place.name}. {_SAME}"
-                )
-            return _visited(visit, batch, place)
+                raise self._changed(f"yields other data than the first, in {place.name}")
+        with located(place.name), np.errstate(all="ignore"):
+            return visit(batch, place)
 
-        threads, entries = self._n_threads or default_threads(), 0
-        ahead = not self._refills and self._n_threads != 1
-        lanes = min(threads, _LANES) if ahead and len(self._seen) >= _BATCHES_FOR_LANES else 1
-        pending: deque[Future[T | None]] = deque()
-        with ThreadPoolExecutor(lanes, "fastlogreg") as pool:
-            for batch, place in self._read(threads // lanes):
-                if ahead:
-                    pending.append(pool.submit(checked, batch, place, entries))
-                else:
-                    yield checked(batch, place, entries)
+    def _results(self, visit: Visit[T]) -> Generator[T | None]:
+        first, entries = self._count is None, 0
+        last: list[Array] = []
+        pending: list[Future[T | None]] = []
+        with ThreadPoolExecutor(1, "fastlogreg") as pool:
+            for batch, place, seconds in self._read():
+                if first and not self._refills:
+                    self._refills, last = _overlap(batch.arrays(), last), batch.arrays()
+                    if self._refills and pending:
+                        raise _OverwrittenError
+                if pending:
+                    yield pending.pop().result()
+                task = functools.partial(self._visit, visit, batch, place, entries)
                 entries += batch.table.n_entries
-                if len(pending) > lanes:
-                    yield pending.popleft().result()
+                # The first two batches show whether reading ahead would overwrite anything.
+                safe = not self._refills and not (first and place.number == 0)
+                if safe and self._n_threads != 1 and seconds >= _SLOW_READ:
+                    pending.append(pool.submit(task))
+                else:
+                    yield task()
             yield from (each.result() for each in pending)
 
     def read(self, visit: Visit[T], add: Callable[[T, T], T]) -> T | None:
         self.reads += 1
-        # Solvers run with NumPy's warnings off, and the iterator must not.
-        with np.errstate(**self._caller_errors):
-            results = self._first(visit) if self.reads == 1 else self._again(visit)
-            with contextlib.closing(results):
-                return functools.reduce(functools.partial(add_found, add), results, None)
-
-
-def _visited(visit: Visit[T], batch: Batch, place: Place) -> T | None:
-    with located(place.name), np.errstate(all="ignore"):
-        return visit(batch, place)
+        try:
+            # Solvers run with NumPy's warnings off, and the iterator must not.
+            with np.errstate(**self._caller_errors), closing(self._results(visit)) as results:
+                total = functools.reduce(functools.partial(add_found, add), results, None)
+        except _OverwrittenError:
+            return self.read(visit, add)
+        self._count = len(self._seen)
+        return total
 
 
 def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opened:

@@ -1,6 +1,7 @@
 """One batch of rows: its checks, and the fingerprint that shows it to be the same on each read."""
 
 import contextlib
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _PROBED_ROWS = 32
 _SUM_ELEMENTS = 2**19
+_WORDS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 class Fingerprint(NamedTuple):
@@ -56,7 +58,8 @@ class Batch:
         """Those that may be views of the caller's memory. X's values come first."""
         X = self.table.X
         stored = [X.data, X.indices, X.indptr] if self.table.sparse else [X]
-        return [*stored, self.labels, self.weights, NOTHING if self.offset is None else self.offset]
+        given = (each for each in (self.weights, self.offset) if each is not None and each.size)
+        return [*stored, self.labels, *given]
 
     def fingerprint(self, *, thorough: bool = True) -> Fingerprint:
         """Sums of bits show any changed value, and evenly spaced rows a change of order."""
@@ -76,22 +79,18 @@ class Batch:
 
 def _as_words(values: Array) -> Array:
     # A long double has padding, which holds anything.
-    values = np.atleast_1d(values if values.itemsize <= 8 else values.astype(np.float64))
-    return values.view(f"u{values.itemsize}")
+    values = values if values.itemsize <= 8 else values.astype(np.float64)
+    return values.view(_WORDS[values.itemsize]).reshape(values.shape or 1)
 
 
 def _sum_words(words: Array, n_threads: int | None) -> int:
     """The sums wrap around, so they are exact in any order, and so in any layout."""
-    step = 1 + _SUM_ELEMENTS * len(words) // max(1, words.size)
-    return sum(
-        map_slices(
-            lambda rows: int(np.add.reduce(words[rows], None, words.dtype)),
-            len(words),
-            step,
-            n_threads,
-            cost=_SUM_ELEMENTS // step,
-        )
-    )
+
+    def run(rows: slice) -> int:
+        return int(np.add.reduce(words[rows], None, words.dtype))
+
+    width = math.prod(words.shape[1:])
+    return sum(map_slices(run, len(words), 1 + _SUM_ELEMENTS // (1 + width), n_threads, width))
 
 
 def count_rows(values: Any) -> int | None:

@@ -32,6 +32,8 @@ def class_chances(counts: Floats, size: float) -> Floats:
 
 
 def _row_chances(chances: Floats, labels: Array) -> Floats:
+    if labels.dtype.kind != "f":
+        return chances.take(labels)
     # A proportion lies between its two classes.
     return np.interp(labels, np.arange(len(chances)), chances)
 

@@ -19,7 +19,7 @@ from .._reading import named_table
 from .._storages import Given, Opened
 from .._types import Array
 from .batch import Batch, Place, T, count_rows, read_batch
-from .draws import stack
+from .draws import joined, stack
 from .survey import Survey, add_surveys, survey_batch
 
 _DESCRIBED_ROWS = 1024
@@ -100,7 +100,7 @@ def open_source(source: Source, given: Given, fit_intercept: bool, n_threads: in
     require_weights(NOTHING, sum(totals))
     factors, totals = weigh_classes(given.class_weight, classes, totals, survey.proportions)
 
-    drawn, offset = survey.sample(), given.offset
+    drawn, offset = joined(survey.thinned()), given.offset
     encoding = _Encoding(_describe(survey, drawn.X, totals, fit_intercept), classes, factors)
     if hasattr(offset, "__dask_graph__") or count_rows(offset) is not None:
         whole = np.broadcast_to(0.0, (survey.n_rows, *drawn.offsets.shape[1:]))

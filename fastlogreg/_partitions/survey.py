@@ -13,7 +13,7 @@ from .._types import Array, Floats, Names
 from .batch import Batch, Place, require_same_names
 from .draws import Draw, class_chances, draw, joined, sample_size
 
-# The sample is thinned when it has grown to this many times its size, or to this many draws.
+# The sample is thinned at this many times its size, and joined up at this many draws.
 _SLACK, _MAX_DRAWS = 2, 256
 # Even if a single batch has rows, and a tiny share, the sample must not be empty.
 _LEAST_DRAW = 32
@@ -42,10 +42,10 @@ class Survey:
         """The rows that the sample may hold."""
         return sample_size(self.n_bytes / self.n_rows)
 
-    def sample(self) -> Draw:
+    def thinned(self) -> list[Draw]:
         classes = None if self.proportions else self.classes
         chances = class_chances(self.counts, self.size)
-        return joined([each.thinned(classes, chances) for each in self.draws])
+        return [each.thinned(classes, chances) for each in self.draws]
 
 
 def _ranges(table: Table, weights: Floats, fit_intercept: bool) -> Floats:
@@ -145,6 +145,8 @@ def add_surveys(first: Survey, second: Survey) -> Survey:
         np.array([np.minimum(*least), np.maximum(*greatest)]),
         first.draws + second.draws,
     )
-    if len(both.draws) > _MAX_DRAWS or sum(len(each.y) for each in both.draws) > _SLACK * both.size:
-        both.draws = [both.sample()]
+    if sum(len(each.y) for each in both.draws) > _SLACK * both.size:
+        both.draws = both.thinned()
+    if len(both.draws) > _MAX_DRAWS:
+        both.draws = [joined(both.draws)]
     return both

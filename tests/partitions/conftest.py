@@ -1,6 +1,13 @@
 import pytest
 
+from fastlogreg import _batches
 from fastlogreg._partitions import draws
+
+
+@pytest.fixture
+def read_ahead(monkeypatch):
+    """Makes batches in memory go to another thread, as those from a disk do."""
+    monkeypatch.setattr(_batches, "_SLOW_READ", 0)
 
 
 @pytest.fixture

@@ -250,14 +250,14 @@ def test_loss_and_prediction(classes):
     assert model.predict_proba(flr.Batches(list)).shape == (0, classes)
 
 
-def test_the_same_bits_on_any_thread_count(small_sample):
+def test_the_same_bits_on_any_thread_count(small_sample, read_ahead):
     small_sample(2000)
     case = make_case(100_000, 10)
     models = [flr.fit(batches(case.X, case.y, count=12), n_threads=count) for count in (1, 2, 5)]
     assert len({model.coef.tobytes() for model in models}) == 1
 
 
-def test_the_next_batch_is_read_while_this_one_is_computed():
+def test_the_next_batch_is_read_while_this_one_is_computed(read_ahead):
     case, threads, computing, read = make_case(300, 2), set(), threading.Event(), threading.Event()
     armed = False
 
@@ -280,12 +280,14 @@ def test_the_next_batch_is_read_while_this_one_is_computed():
 
 @pytest.mark.parametrize("buffers", [1, 2, 3])
 @pytest.mark.parametrize("wrap", [np.asarray, lambda rows: pd.DataFrame(rows, copy=False)])
-def test_an_iterator_may_refill_its_buffers(buffers, wrap):
+@pytest.mark.parametrize("fresh", [0, 5])
+def test_an_iterator_may_refill_its_buffers(buffers, wrap, fresh, read_ahead):
     case, ring = make_case(12_000, 4), np.empty((buffers, 1000, 5))
 
     def make_iterator():
         for at in range(12):
             rows, buffer = slice(1000 * at, 1000 * at + 1000), ring[at % buffers]
+            buffer = buffer.copy() if at < fresh else buffer
             buffer[:, :4], buffer[:, 4] = case.X[rows], case.y[rows]
             yield wrap(buffer[:, :4]), buffer[:, 4]
             yield np.empty((0, 4)), []
@@ -293,7 +295,7 @@ def test_an_iterator_may_refill_its_buffers(buffers, wrap):
     assert_same(flr.fit(flr.Batches(make_iterator), n_threads=2), flr.fit(wrap(case.X), case.y))
 
 
-def test_the_iterator_keeps_its_errors_and_no_thread_is_left():
+def test_the_iterator_keeps_its_errors_and_no_thread_is_left(read_ahead):
     case = make_case(500, 2)
 
     def make_iterator():

@@ -53,14 +53,14 @@ CHANGES = {
     "negated": (replaced(0, np.negative), OTHER),
     "a column less": (replaced(0, lambda rows: rows[:, 1:]), OTHER),
     "shuffled": (lambda parts: parts.insert(1, parts.pop()), OTHER),
-    "shorter": (list.pop, "ended after 2 of 3 batches"),
+    "shorter": (list.pop, "ends after 2 of 3 batches"),
     "longer": (lambda parts: parts.append(parts[0]), "has more batches"),
 }
 
 
 @pytest.mark.parametrize("name", CHANGES)
 @pytest.mark.parametrize("later", [2, 4])
-def test_other_data_on_a_later_pass(name, later):
+def test_other_data_on_a_later_pass(name, later, read_ahead):
     (change, message), parts, calls = CHANGES[name], thirds(), itertools.count(1)
 
     def make_iterator():
@@ -68,7 +68,7 @@ def test_other_data_on_a_later_pass(name, later):
             change(parts)
         return iter(parts)
 
-    with pytest.raises(ValueError, match=f"[Pp]ass {later} {message}"):
+    with pytest.raises(ValueError, match=f"pass {later} {message}"):
         flr.fit(flr.Batches(make_iterator))
 
 
@@ -81,7 +81,7 @@ def test_a_batch_that_is_read_anew_is_always_checked_whole(stored, monkeypatch):
         values[301, 1] += next(calls) == 3
         yield stored(values), Y
 
-    with pytest.raises(ValueError, match="Pass 3 yields other data"):
+    with pytest.raises(ValueError, match="pass 3 yields other data"):
         flr.fit(flr.Batches(make_iterator))
 
 
