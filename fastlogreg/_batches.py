@@ -6,11 +6,14 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
 
 import numpy as np
 
+from ._cpu_limits import default_threads
+from ._data.samples import owner_of
 from ._model import Model
 from ._partitions.batch import (
     Batch,
@@ -26,6 +29,7 @@ from ._partitions.batch import (
 from ._partitions.losses import summed_loss_and_gradient
 from ._partitions.opening import Visit, open_source
 from ._storages import Given, Opened
+from ._threads import parallel_map
 from ._types import Array, Floats
 
 # Summing X costs as much as a pass. Past this many entries in a read, that is skipped for an array
@@ -35,6 +39,8 @@ _ALWAYS_SUMMED = 2**23
 _OVERLAP_WORK = 1000
 # Hiding a quicker read than this many seconds costs more than it saves. No result depends on it.
 _SLOW_READ = 1e-3
+# Batches at rest with fewer entries than the first number are computed in groups.
+_SHARED_OUT, _GROUP_PER_THREAD = 2**23, 8
 
 
 class Batches:
@@ -85,21 +91,20 @@ def _refuse_per_row(given: Given) -> None:
         raise ValueError("offset is not supported with Batches.")
 
 
-def _owner(batch: Batch) -> Array:
-    """The array that owns the memory of X's values."""
-    owner = batch.arrays()[0]
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    return owner
-
-
 def _overlap(arrays: list[Array], others: list[Array]) -> bool:
     work = cast("Any", _OVERLAP_WORK)
     return any(np.may_share_memory(*pair, work) for pair in product(arrays, others))
 
 
 class _OverwrittenError(Exception):
-    """The iterator has written over a batch that was being computed."""
+    """The iterator may have written over a batch that was not yet done with."""
+
+
+@dataclass(slots=True)
+class _Seen:
+    fingerprint: Fingerprint | None
+    owner: weakref.ref[Array]  # of X
+    entries_before: int
 
 
 class _Reader:
@@ -107,9 +112,10 @@ class _Reader:
 
     def __init__(self, batches: Batches, n_threads: int | None) -> None:
         self._batches, self._n_threads, self._caller_errors = batches, n_threads, np.geterr()
-        self._seen: dict[int, tuple[Fingerprint, weakref.ref[Array]]] = {}
-        self._count: int | None = None  # of the batches with rows, once they have been read
-        self._refills = False  # whether the iterator writes a batch over the last one
+        self._threads = n_threads or default_threads()
+        self._seen: list[_Seen] = []
+        self._first = True
+        self._refills = False  # whether the iterator writes batches over earlier ones
         self.reads = 0
 
     def _changed(self, how: str) -> ValueError:
@@ -119,68 +125,98 @@ class _Reader:
             "shuffling or random change."
         )
 
-    def _read(self) -> Iterator[tuple[Batch, Place, float]]:
-        """Each batch that has rows, and the seconds that it took to read."""
-        count, rows, asked = 0, 0, time.perf_counter()
+    def _with_rows(self) -> Iterator[tuple[Given, Place]]:
+        count = rows = 0
         for name, item in _items(self._batches):
             with located(name):
                 if is_empty(given := _as_given(item)):
                     continue
-                batch = read_batch(given, self._n_threads)
-            if count == self._count:
+            if count == len(self._seen) and not self._first:
                 raise self._changed("has more batches than the first")
-            rows += batch.table.n_rows
-            yield batch, Place(name, count, batch.table.n_rows / rows), time.perf_counter() - asked
-            count, asked = count + 1, time.perf_counter()
-        if count < (self._count or 0):
-            raise self._changed(
-                f"ends after {count} of {self._count} batches" if count else "is spent"
-            )
+            rows += (own := count_rows(given.X) or 1)
+            yield given, Place(name, count, own / rows)
+            count += 1
+        if count < (wanted := len(self._seen)):
+            raise self._changed(f"ends after {count} of {wanted} batches" if count else "is spent")
 
-    def _visit(self, visit: Visit[T], batch: Batch, place: Place, entries: int) -> T | None:
-        """`entries` are those of X that this pass has read before."""
-        if self._count is None:
-            self._seen[place.number] = batch.fingerprint(), weakref.ref(_owner(batch))
-        else:
-            before, owner = self._seen[place.number]
-            unmoved = owner() is _owner(batch) and not self._refills
-            if not batch.matches(before, thorough=not unmoved or entries < _ALWAYS_SUMMED):
-                raise self._changed(f"yields other data than the first, in {place.name}")
+    def _at_rest(self, values: Any, place: Place) -> bool:
+        """Whether X's values lie where they first did, and need not be summed again."""
+        if self._first or self._refills or not isinstance(values, np.ndarray):
+            return False
+        seen = self._seen[place.number]
+        return seen.entries_before >= _ALWAYS_SUMMED and seen.owner() is owner_of(values)
+
+    def _visit(self, visit: Visit[T], batch: Batch, place: Place, thorough: bool) -> T | None:
+        seen, now = self._seen[place.number], batch.fingerprint(thorough=thorough)
+        if seen.fingerprint and seen.fingerprint.differs(now):
+            raise self._changed(f"yields other data than the first, in {place.name}")
+        if thorough or not seen.fingerprint:
+            seen.fingerprint = now
         with located(place.name), np.errstate(all="ignore"):
             return visit(batch, place)
 
+    def _side_by_side(self, visit: Visit[T], group: list[tuple[Given, Place]]) -> list[T | None]:
+        """A thread for each batch spares the Python of sharing each one out. Empties the group."""
+
+        def run(index: int) -> T | None:
+            given, place = group[index]
+            return self._visit(visit, read_batch(given, 1), place, False)
+
+        try:
+            return parallel_map(run, len(group), self._threads)
+        except (TypeError, ValueError):
+            raise _OverwrittenError from None  # or else the same fault shows when it is read again
+        finally:
+            group.clear()
+
     def _results(self, visit: Visit[T]) -> Generator[T | None]:
-        first, entries = self._count is None, 0
-        last: list[Array] = []
+        """Either a batch is pending on the other thread, or a group waits to be filled."""
         pending: list[Future[T | None]] = []
+        group: list[tuple[Given, Place]] = []
+        last: list[Array] = []
+        entries, asked = 0, time.perf_counter()
         with ThreadPoolExecutor(1, "fastlogreg") as pool:
-            for batch, place, seconds in self._read():
-                if first and not self._refills:
-                    self._refills, last = _overlap(batch.arrays(), last), batch.arrays()
+            for given, place in self._with_rows():
+                if not pending and self._at_rest(given.X, place) and given.X.size < _SHARED_OUT:
+                    group.append((given, place))
+                    if len(group) == _GROUP_PER_THREAD * self._threads:
+                        yield from self._side_by_side(visit, group)
+                    asked = time.perf_counter()
+                    continue
+                with located(place.name):
+                    batch = read_batch(given, self._n_threads)
+                slow, arrays = time.perf_counter() - asked >= _SLOW_READ, batch.arrays()
+                thorough = not self._at_rest(arrays[0], place)
+                if self._first:
+                    self._seen.append(_Seen(None, weakref.ref(owner_of(arrays[0])), entries))
+                    self._refills = self._refills or _overlap(arrays, last)
                     if self._refills and pending:
                         raise _OverwrittenError
-                if pending:
-                    yield pending.pop().result()
-                task = functools.partial(self._visit, visit, batch, place, entries)
-                entries += batch.table.n_entries
+                    thorough = slow or entries < _ALWAYS_SUMMED
+                    last, entries = arrays, entries + batch.table.n_entries
+                yield from [pending.pop().result()] if pending else self._side_by_side(visit, group)
                 # The first two batches show whether reading ahead would overwrite anything.
-                safe = not self._refills and not (first and place.number == 0)
-                if safe and self._n_threads != 1 and seconds >= _SLOW_READ:
-                    pending.append(pool.submit(task))
+                safe = not self._refills and not (self._first and place.number == 0)
+                if slow and safe and self._n_threads != 1:
+                    pending.append(pool.submit(self._visit, visit, batch, place, thorough))
                 else:
-                    yield task()
-            yield from (each.result() for each in pending)
+                    yield self._visit(visit, batch, place, thorough)
+                asked = time.perf_counter()
+            yield from [pending.pop().result()] if pending else self._side_by_side(visit, group)
 
     def read(self, visit: Visit[T], add: Callable[[T, T], T]) -> T | None:
         self.reads += 1
+        if self._first:
+            self._seen.clear()
         try:
             # Solvers run with NumPy's warnings off, and the iterator must not.
             with np.errstate(**self._caller_errors), closing(self._results(visit)) as results:
                 total = functools.reduce(functools.partial(add_found, add), results, None)
+            self._first = False
+            return total
         except _OverwrittenError:
-            return self.read(visit, add)
-        self._count = len(self._seen)
-        return total
+            self._refills = True
+        return self.read(visit, add)
 
 
 def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opened:

@@ -1,5 +1,7 @@
 """A sample of the rows of a dense X, to start from."""
 
+import mmap
+
 import numpy as np
 
 from .._threads import parallel_map, threads_for
@@ -16,6 +18,13 @@ _LEAST_RUNS = 256
 _COPY_ELEMENTS = 2**19
 
 
+def owner_of(values: Array) -> Array:
+    """The array of which this one is a view, or else itself."""
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    return values
+
+
 def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Array, Outcomes] | None:
     """A copy of evenly spaced runs of rows, if it is worth `least_rows` balanced ones."""
     X = table.X
@@ -25,7 +34,9 @@ def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Arra
         + (outcomes.offsets is not NOTHING) * outcomes.n_outputs
     )
     period = _PERIOD
-    while table.n_rows * row_bytes / period > max(_SAMPLE_BYTES, 0.07 * X.nbytes):
+    # A mapped file may be many times the size of memory.
+    most = max(_SAMPLE_BYTES, 0.0 if isinstance(owner_of(X).base, mmap.mmap) else 0.07 * X.nbytes)
+    while table.n_rows * row_bytes / period > most:
         period *= 2
     if table.n_rows < period * least_rows:
         return None

@@ -29,6 +29,9 @@ class Fingerprint(NamedTuple):
     outline: int  # the shape, the names, the outcomes and some rows of X
     values: int | None  # all of X, unless that was skipped
 
+    def differs(self, other: "Fingerprint") -> bool:
+        return self.outline != other.outline or len({self.values, other.values} - {None}) > 1
+
 
 class Place(NamedTuple):
     """What a source tells of a batch."""
@@ -71,10 +74,6 @@ class Batch:
             outline = zlib.crc32(each[:: 1 + len(each) // _PROBED_ROWS].tobytes(), outline)
         outline = zlib.crc32(np.packbits(self.labels.astype(bool, copy=False)).data, outline)
         return Fingerprint(outline, _sum_words(arrays[0], table.n_threads) if thorough else None)
-
-    def matches(self, before: Fingerprint, *, thorough: bool = True) -> bool:
-        now = self.fingerprint(thorough=thorough)
-        return now.outline == before.outline and now.values in (None, before.values)
 
 
 def _as_words(values: Array) -> Array:

@@ -85,6 +85,17 @@ def test_a_batch_that_is_read_anew_is_always_checked_whole(stored, monkeypatch):
         flr.fit(flr.Batches(make_iterator))
 
 
+def test_an_array_that_stays_in_memory_is_still_probed(monkeypatch):
+    monkeypatch.setattr(_batches, "_ALWAYS_SUMMED", 0)
+    parts = thirds()
+
+    def rescale(step):
+        parts[1][0] *= 2
+
+    with pytest.raises(ValueError, match=OTHER):
+        flr.fit(flr.Batches(lambda: parts), callback=rescale)
+
+
 def test_a_spent_iterator():
     iterator = iter(thirds())
     with pytest.raises(ValueError, match=r"pass 2 is spent\. make_iterator must return a fresh"):

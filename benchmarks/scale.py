@@ -1,0 +1,221 @@
+"""Batches and Dask against the array fit and dask-ml: `python -m benchmarks.scale [case ...]`."""
+
+import argparse
+import importlib.util
+import itertools
+import multiprocessing
+import os
+import pickle
+import re
+import statistics
+import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import fastlogreg as flr
+
+from . import datasets, timing
+
+_COLUMNS = 28
+_BATCH_ROWS = (10_000, 100_000, 1_000_000)
+_PARTITION_ROWS = 500_000
+_LEAST_CAP = 10**9
+_ACCURACY = 1e-6
+# L-BFGS bounds a gradient that is summed over the rows, and Newton's method a step.
+_PEER_TOLERANCES = {
+    "admm": (1e-2, 1e-3, 1e-4),
+    "lbfgs": (1e4, 3e3, 1e3, 1e2),
+    "newton": (1e-1, 1e-2, 1e-3),
+}
+
+
+def _table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def _gap(model, optimum):
+    return f"{max(model.objective / optimum.objective - 1, 0):.0e}"
+
+
+def _slices(data, step):
+    return ((data.X[at : at + step], data.y[at : at + step]) for at in range(0, len(data.y), step))
+
+
+def in_memory(data, options):
+    sources = {
+        f"batches of {rows:,}": flr.Batches(partial(_slices, data, rows)) for rows in _BATCH_ROWS
+    }
+    calls = [
+        partial(flr.fit, data.X, data.y),
+        *(partial(flr.fit, each) for each in sources.values()),
+    ]
+    models = [call() for call in calls]
+    seconds = timing.race(calls, options.rounds, warm=True)
+    _table(
+        ("In memory", "Seconds", "Against the array", "Passes", "Gap"),
+        (
+            (
+                name,
+                f"{took:.2f}",
+                f"{took / seconds[0]:.2f}x",
+                f"{model.n_passes:.1f}",
+                _gap(model, models[0]),
+            )
+            for name, took, model in zip(("one array", *sources), seconds, models, strict=True)
+        ),
+    )
+
+
+def _read_parquet(path):
+    import pyarrow.parquet as pq
+
+    with pq.ParquetFile(path, pre_buffer=False) as file:
+        for batch in file.iter_batches(batch_size=100_000):
+            yield batch.drop_columns("y"), batch["y"]
+
+
+def _fit_under_cap(path, cap):
+    """For a process of its own, on Linux."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    read = partial(_read_parquet, path)
+    flr.fit(flr.Batches(lambda: itertools.islice(read(), 2)))
+    reading = timing.timed(lambda: sum(1 for _ in read()))[0]
+    seconds, model = timing.timed(partial(flr.fit, flr.Batches(read)))
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return seconds, model.n_passes, reading * model.n_passes, int(peak) * 1024
+
+
+def parquet(data, options):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    names, cap = [*map(str, range(_COLUMNS)), "y"], max(_LEAST_CAP, data.X.nbytes // 4)
+    schema = pa.record_batch([*data.X[:1].T, data.y[:1]], names).schema
+    # Arrow's own allocator reserves gigabytes that it never touches, which the cap would count.
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.parquet")
+        with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+            for X, y in _slices(data, 100_000):
+                writer.write_batch(pa.record_batch([*X.T, y], names))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds, passes, reading, peak = pool.submit(_fit_under_cap, path, cap).result()
+    sizes = (f"{each / 1e9:.2f}" for each in (data.X.nbytes, cap, peak))
+    _table(
+        ("Parquet, GB of X", "Cap", "Peak", "Seconds", "Passes", "Seconds of the reads alone"),
+        [(*sizes, f"{seconds:.1f}", int(passes), f"{reading:.1f}")],
+    )
+
+
+def _peer_rows(X, y, optimum, ours, options):
+    """Each solver at the loosest tolerance that is accurate enough, or at the last one tried."""
+    from dask_ml.linear_model import LogisticRegression
+
+    for solver in options.solvers:
+        for tol in options.tolerances or _PEER_TOLERANCES[solver]:
+            # A huge C stands for no penalty, which it does not offer.
+            own = {"abstol": tol, "reltol": tol} if solver == "admm" else None
+            peer = LogisticRegression(solver=solver, tol=tol, C=1e30, solver_kwargs=own)
+            try:
+                with warnings.catch_warnings(action="ignore"), timing.time_limit(options.limit):
+                    seconds, _ = timing.timed(partial(peer.fit, X, y))
+            except TimeoutError:
+                row = f"over {options.limit}", f"over {options.limit / ours:.0f}x", "", "stopped"
+                break
+            gap = flr.loss_and_gradient(X, y, peer.coef_, peer.intercept_)[0] / optimum - 1
+            ratio = f"{seconds / ours:.1f}x" if gap <= _ACCURACY else "not reached"
+            row = f"{seconds:.1f}", ratio, "", f"{max(gap, 0):.0e}"
+            if gap <= _ACCURACY:
+                break
+        yield f"dask-ml `{solver}`, tol {tol:g}", *row
+
+
+def _rounds(X, y):
+    """The seconds and bytes of each round of one fit, as the client sees them."""
+    import cloudpickle
+
+    from fastlogreg._partitions.task_graph import TaskGraph
+
+    compute, found = TaskGraph._compute, []
+
+    def measured(graph, tasks):
+        seconds, result = timing.timed(partial(compute, graph, tasks))
+        sent = cloudpickle.dumps(graph.graph | {task.key: task for task in tasks})
+        found.append((seconds, len(sent), len(pickle.dumps(result))))
+        return result
+
+    TaskGraph._compute = measured
+    try:
+        seconds, _ = timing.timed(partial(flr.fit, X, y))
+    finally:
+        TaskGraph._compute = compute
+    return found, seconds - sum(each[0] for each in found)
+
+
+def cluster(data, options):
+    import dask.array as da
+    from distributed import Client, LocalCluster, wait
+
+    def spread(client, values):
+        parts = [values[at : at + _PARTITION_ROWS] for at in range(0, len(values), _PARTITION_ROWS)]
+        futures = [
+            client.scatter(each, workers=[at % 2], hash=False) for at, each in enumerate(parts)
+        ]
+        blocks = map(
+            da.from_delayed, futures, (each.shape for each in parts), [values.dtype] * len(parts)
+        )
+        wait(lazy := da.concatenate(list(blocks)).persist())
+        return lazy
+
+    place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **place) as local, Client(local) as client:
+        X, y = spread(client, data.X), spread(client, data.y)
+        model = flr.fit(X, y)
+        ours = min(timing.timed(partial(flr.fit, X, y))[0] for _ in range(options.rounds))
+        (first, *later), local_seconds = _rounds(X, y)
+        _table(
+            (f"Round, {X.npartitions} partitions", "Seconds", "Bytes out", "Bytes back"),
+            (
+                (name, f"{seconds:.3f}", f"{out:,.0f}", f"{back:,.0f}")
+                for name, (seconds, out, back) in {
+                    "first": first,
+                    "later (median)": map(statistics.median, zip(*later, strict=True)),
+                    "the client's own work": (local_seconds, 0, 0),
+                }.items()
+            ),
+        )
+        rows = [("fastlogreg", f"{ours:.2f}", "1x", int(model.n_passes), "under 1e-10")]
+        peers = (
+            _peer_rows(X, y, model.objective, ours, options)
+            if importlib.util.find_spec("dask_ml")
+            else ()
+        )
+        _table(
+            ("2 workers", "Seconds", "Against fastlogreg", "Rounds", "Gap"),
+            itertools.chain(rows, peers),
+        )
+
+
+def main():
+    cases = {each.__name__: each for each in (in_memory, parquet, cluster)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
+    parser.add_argument("--rows", type=int, default=20_000_000)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--solvers", nargs="*", default=list(_PEER_TOLERANCES))
+    parser.add_argument("--tolerances", nargs="+", type=float)
+    parser.add_argument("--limit", type=int, default=600, help="seconds for each fit of dask-ml")
+    options = parser.parse_args()
+    data = datasets.generate(options.rows, _COLUMNS)
+    for name in options.cases:
+        cases[name](data, options)
+
+
+if __name__ == "__main__":
+    main()
