@@ -1,7 +1,7 @@
 """Print lasso fits, paths and cross-validation beside their peers, as a Markdown table.
 
-fastlogreg runs at its defaults. Each peer runs at the loosest tolerance, in brackets, that gets every
-point within 1e-6 of its optimum; "over" marks one that was stopped short of that.
+fastlogreg runs at its defaults. Each peer runs at the loosest tolerance, in brackets, that gets
+every point within 1e-6 of its optimum; "over" marks one that was stopped short of that.
 """
 
 import argparse
@@ -186,7 +186,11 @@ def main():
     parser.add_argument("--peer", action="append", help="time this peer alone; may be repeated")
     parser.add_argument("--limit", type=float, default=60, help="most seconds for a peer's fit")
     options = parser.parse_args()
-    print(prepare_process(), "\n\n| Workload | fastlogreg | Gap | Speed-up | Peers |", "\n|" + "---|" * 5)
+    print(
+        prepare_process(),
+        "\n\n| Workload | fastlogreg | Gap | Speed-up | Peers |",
+        "\n|" + "---|" * 5,
+    )
     for name in options.names:
         ours, fit, gaps, peers = WORKLOADS[name](options)
         (seconds,), best, cells = race([ours], 3, warm=True), np.inf, []

@@ -115,7 +115,7 @@ def fit_cv(
     given = Given(X, y, sample_weight, class_weight, offset)
     with Progress(progress, "fit_cv", "fit") as bar:
         problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
-        problem.on_step = lambda: bar.advance(0)
+        problem.on_step = bar.refresh
         shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
         splitter, data = Splitter(problem, given, folds, seed), cast("InMemoryData", problem.data)
         bar.total = tracer.count * (1 + splitter.count)

@@ -125,8 +125,11 @@ class PathTracer:
             # By feature, as a `Model` holds them.
             coefs = np.empty((self.count, data.n_features, data.n_outputs)).transpose(0, 2, 1)
             coefs, models = coefs[:, 0] if data.n_outputs == 1 else coefs, {}
-            results = follow_path(data, penalties, start, self._tol, problem.monitor)
-            for at, result in zip(order, results, strict=True):
+            results = follow_path(
+                data, penalties, start, self._tol, problem.max_iter, progress.refresh
+            )
+            for at, (result, history) in zip(order, results, strict=True):
+                problem.history = history
                 models[at] = problem.model(result, coefs[at], self.warnings)
                 progress.advance()
         ordered = tuple(models[at] for at in range(self.count))
@@ -179,7 +182,6 @@ def fit_path(
     with Progress(progress, "fit_path", "fit") as bar:
         bar.total = tracer.count
         problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
-        problem.on_step = lambda: bar.advance(0)
         path = tracer.trace(
             problem, PenaltyShape(problem, penalty_factor, scale_penalty, bounds), bar
         )

@@ -58,7 +58,7 @@ class Problem:
         self.ridge = min(l2 / self.data.total_weight, STIFFEST)
         self.default_tol = 1e-8 if opened.single_precision else 1e-10
         self._callback, self._has_offset = callback, opened.has_offset
-        self._history: list[float] = []
+        self.history: list[float] = []
         self._rows_counted = 0
         self.in_memory = storage is _reading
         self.on_step: Callable[[], None] | None = None
@@ -70,7 +70,7 @@ class Problem:
     def on(self, data: Data) -> "Problem":
         """The same problem with other weights on its rows."""
         other = copy.copy(self)
-        other.data, other._history, other._rows_counted = data, [], 0
+        other.data, other.history, other._rows_counted = data, [], 0
         return other
 
     def start(self, init: Init, *, fold_constants: bool = True) -> Floats | None:
@@ -122,8 +122,8 @@ class Problem:
             return coef, intercepts - intercepts.mean()
 
     def monitor(self, point: Point) -> StopReason | None:
-        iteration = len(self._history)
-        self._history.append(point.value)
+        iteration = len(self.history)
+        self.history.append(point.value)
         if self.on_step is not None:
             self.on_step()
         if self._callback is not None:
@@ -145,7 +145,7 @@ class Problem:
 
         If it falls short, a warning goes to `held`, or else to the public function's caller.
         """
-        history, self._history = self._history, []
+        history, self.history = self.history, []
         counted, self._rows_counted = self._rows_counted, self.data.rows_read
         n_iter = len(history) - 1
         if warning := warning_for(result, self.data.features.scale, self.feature_names, n_iter):

@@ -45,6 +45,9 @@ class Progress:
             if self._forced or _is_watched():
                 self._bar = self._open()
 
+    def refresh(self) -> None:
+        self.advance(0)
+
     def _open(self) -> Any:
         from tqdm import tqdm
 

@@ -1,10 +1,11 @@
 """Two classes, or proportions, in memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .._kernels.elementwise import probabilities
 from .._kernels.sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUCT
 from .._kernels.thinning import dual_moves
 from .._linalg import PRECISION, gram, gram_row_cycles
@@ -13,6 +14,8 @@ from .hessians import choose_rows, kept_in
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, Moments, T, TwoClassData, dual_bound
 from .rows import Outcomes
+from .selection import combine_rows
+from .softmax_table import SoftmaxSweep
 from .sparse_table import SparseTable
 from .table import NOTHING, part
 
@@ -111,6 +114,25 @@ class BinaryData(InMemoryData):
 
     def curvature_moments(self, parameters: Floats) -> Moments:
         return self.moments(self._sweep(CURVATURE, parameters))
+
+    def residuals(self, points: Sequence[Floats]) -> Floats:
+        given, rows = self.outcomes, slice(0, self.n_rows)
+        out = SoftmaxSweep(self.table, MARGINS, np.array(points), shift=self._kernel_shift).values()
+        if given.offsets is not NOTHING:
+            out += part(given.offsets, rows)[:, None]
+        probabilities(out.ravel(), out.ravel(), False)
+        out -= part(given.labels, rows)[:, None]
+        out *= 1.0 if given.weights is NOTHING else part(given.weights, rows)[:, None]
+        return out / self.total_weight
+
+    def column_slopes(self, residuals: Floats) -> Floats:
+        if self.fit_intercept:
+            # Centred residuals give what centred columns would.
+            weights = part(self.outcomes.weights, slice(0, self.n_rows))
+            shares = (1.0 if weights is NOTHING else weights[:, None]) / self.total_weight
+            residuals = residuals - residuals.sum(axis=0) * shares
+        self.count_passes(1)
+        return combine_rows(self.table, residuals)
 
     def row_curvatures(self, parameters: Floats) -> tuple[Floats, Floats]:
         return self._sweep(CURVATURE, parameters)[None] / self.total_weight, np.empty((1, 0))

@@ -195,9 +195,15 @@ def places_of(features: Array, width: int, outputs: int) -> Array:
     return (np.concatenate(((0,), features + 1)) + width * np.arange(outputs)[:, None]).ravel()
 
 
-class TwoClassData(Data, Protocol):
+class TwoClassData(SelectableData, Protocol):
     def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
         """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
+
+    def residuals(self, points: Sequence[Floats]) -> Floats:
+        """The mean loss's slope in each row's margin, with a column for each point."""
+
+    def column_slopes(self, residuals: Floats) -> Floats:
+        """The same in each centred column's coefficient, with a row for each point. X is dense."""
 
     def sketch(self, parameters: Floats, n_rows: int, center: Floats, scale: Floats) -> Floats:
         """About `n_rows` rows B for which B.T @ B estimates the Hessian in those column units."""

@@ -1,15 +1,22 @@
-"""Copies of a table's columns, for solvers that work on a few of them or on one at a time."""
+"""A table's columns, for solvers that work on a few of them or on one at a time."""
 
 from typing import Any
 
 import numpy as np
 
-from .._kernels.selection import keep_columns
+from .._kernels.gram import TILE_ROWS
+from .._kernels.selection import add_combinations, keep_columns
+from .._kernels.sweep import MARGINS
+from .._linalg import padded_widths
 from .._threads import map_slices
-from .._types import Array
+from .._types import Array, Floats
 from .dense_table import DenseTable
+from .softmax_table import SoftmaxSweep
 from .sparse_table import SparseTable
 from .table import Table
+
+# Their sums stay in L2.
+_COMBINED_COLUMNS = 1000
 
 
 def select_columns(table: Table, features: Array) -> Table:
@@ -59,6 +66,26 @@ def _select_sparse(table: SparseTable, features: Array) -> SparseTable:
         starts = starts.astype(np.int32)
     kept = np.concatenate(values), np.concatenate(indices), starts
     return SparseTable(type(table.X)(kept, (table.n_rows, len(features))), table.n_threads)
+
+
+def combine_rows(table: Table, residuals: Floats) -> Floats:
+    """residuals.T @ X for a wide, dense X, in one read."""
+    X, count = table.X, residuals.shape[1]
+    if abs(X.strides[0]) < abs(X.strides[1]) or not table.in_place:
+        transpose = DenseTable(X.T, table.n_threads)
+        sums = SoftmaxSweep(transpose, MARGINS, (np.zeros(count), residuals.T)).values()
+        return np.ascontiguousarray(sums.T)
+    whole = np.zeros((table.n_rows, -(-count // TILE_ROWS) * TILE_ROWS))
+    whole[:, :count], out = residuals, np.empty((count, table.n_features))
+
+    def combine(run: slice) -> None:
+        width = run.stop - run.start
+        sums = np.zeros((whole.shape[1], padded_widths(width, np.float64)[1]))
+        add_combinations(X[:, run], whole, sums)
+        out[:, run] = sums[:count, :width]
+
+    map_slices(combine, table.n_features, _COMBINED_COLUMNS, table.n_threads, table.n_rows * 3)
+    return out
 
 
 def by_column(table: Table) -> tuple[Any, Array, Array]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from .cholesky import back_substitute
 from .jit import IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
+from .newton import fill
 from .penalty import LASSO, LOWER, RIDGE, UPPER, best_value, fall, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
@@ -23,14 +24,8 @@ WORK_ROWS = 4
 _LEAST_PIVOT = 1e-14
 # A downdate that shrinks a pivot's square by more than this has lost too many digits.
 _MAX_SHRINK = 1e-6
-
-
-@helper
-def _clear(vector: Any) -> None:
-    at = 0
-    while at < len(vector):
-        vector[at] = 0.0
-        at = opaque(at + 1)
+# Rows whose transposed entries share a cache line.
+_STRIP = 8
 
 
 @helper
@@ -152,7 +147,7 @@ def minimise_quadratic(
             return count, True, gain
         most_changes -= changes
         if most_changes < 0:
-            _clear(on_face)
+            fill(on_face, 0.0)
             add_multiple(moved, None, 1.0, on_face, 0, size)
             return 0, False, gain
         for place in range(count - 1, -1, -1):
@@ -220,7 +215,7 @@ def secant_update(
     further from one than `least_ratio` changes nothing.
     """
     size, image, vector = len(step), work[_MOVED], work[_STEP]
-    _clear(image)
+    fill(image, 0.0)
     for at in range(size):
         if step[at] != 0:
             add_multiple(matrix, at, step[at], image, 0, size)
@@ -237,3 +232,13 @@ def secant_update(
             vector[place] = (image[order[place]] if turn else change[order[place]]) / root
         holds &= _rotate_in(factor, vector, 1.0 - 2 * turn, 0, count)
     return found / expected, holds
+
+
+@kernel
+def symmetrise(upper: Matrix, spreads: Vector, out: MatrixOut) -> None:
+    """The whole matrix from its upper triangle, with each row and column times its spread."""
+    for top in range(0, len(spreads), _STRIP):
+        for column in range(top, len(spreads)):
+            for row in range(top, min(top + _STRIP, column + 1)):
+                value = upper[row, column] * spreads[row] * spreads[column]
+                out[row, column] = out[column, row] = value

@@ -5,16 +5,19 @@ dense. Vectors over rows have a row for each output. `moves` holds what the step
 margin, and with three or more classes `mean_moves` holds their mean under the `chances`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from .jit import Indices, Matrix, MatrixOut, Sparse, Vector, VectorOut, helper, kernel
-from .penalty import RIDGE, best_value, fall, strength
+from .penalty import RIDGE, UPPER, best_value, fall, strength
 from .simd import lane, lane_sums, load, opaque, store, zeros
 from .tile import LANES, multiply_add
 
 _LANES = 2 * LANES
+# Centring by subtraction leaves rounding under this share of the sum of squares.
+_LEAST_VARIANCE = 1e-12
 
 
 @helper
@@ -23,26 +26,39 @@ def _span(columns: Any, column: int) -> tuple[Any, Any]:
 
 
 @helper
-def _slope(columns: Any, column: int, weights: Any, moves: Any, mean_moves: Any) -> float:
-    """The sum of x * weight * (move - mean move)."""
+def _sums(
+    columns: Any, column: int, weights: Any, chances: Any, moves: Any, mean_moves: Any
+) -> tuple[float, float, float]:
+    """The column's sums of weight * x times each of: the move less the mean move, 1, and x.
+
+    With three or more classes, the second is void and the third has 1 - chance as a factor.
+    """
     start, stop = _span(columns, column)
-    center, coupled, total = columns[3][column], len(mean_moves) > 0, 0.0
+    center, coupled = columns[3][column], len(mean_moves) > 0
     if len(columns[1]) > 0:
+        slope = first = second = 0.0
         for at in range(start, stop):
-            row = np.uint64(columns[1][at])
-            move = moves[row] - mean_moves[row] if coupled else moves[row]
-            total += (columns[0][at] - center) * weights[row] * move
-        return total
-    sums, first = zeros(1, _LANES), 0
-    while first < len(moves):
-        count = len(moves) - first
-        x = load(sums, columns[0], None, np.int64(start) + first, count) - center
-        many = load(sums, moves, None, first, count)
+            row, x = np.uint64(columns[1][at]), columns[0][at] - center
+            weighted, move = x * weights[row], moves[row]
+            if coupled:
+                move, x = move - mean_moves[row], x * (1 - chances[row])
+            slope, first, second = slope + weighted * move, first + weighted, second + weighted * x
+        return slope, first, second
+    slopes = firsts = seconds = like = zeros(1, _LANES)
+    top = 0
+    while top < len(moves):
+        count = len(moves) - top
+        xs = load(like, columns[0], None, np.int64(start) + top, count) - center
+        many, steps = (
+            xs * load(like, weights, None, top, count),
+            load(like, moves, None, top, count),
+        )
         if coupled:
-            many = many - load(sums, mean_moves, None, first, count)
-        sums = multiply_add(x * load(sums, weights, None, first, count), many, sums)
-        first = opaque(first + _LANES)
-    return lane(lane_sums(sums), 0)
+            steps = steps - load(like, mean_moves, None, top, count)
+            xs = xs - xs * load(like, chances, None, top, count)
+        slopes, seconds = multiply_add(many, steps, slopes), multiply_add(many, xs, seconds)
+        firsts, top = firsts + many, opaque(top + _LANES)
+    return lane(lane_sums(slopes), 0), lane(lane_sums(firsts), 0), lane(lane_sums(seconds), 0)
 
 
 @helper
@@ -68,17 +84,6 @@ def _move(columns: Any, column: int, by: float, chances: Any, moves: Any, mean_m
         first = opaque(first + _LANES)
 
 
-@helper
-def _curvature(columns: Any, column: int, weights: Any, chances: Any) -> float:
-    start, stop = _span(columns, column)
-    total = 0.0
-    for at in range(start, stop):
-        row = np.uint64(columns[1][at]) if len(columns[1]) > 0 else at - start
-        x = columns[0][at] - columns[3][column]
-        total += x * x * weights[row] * (1 - chances[row] if len(chances) > 0 else 1.0)
-    return total
-
-
 @kernel
 def descend(
     columns: Sparse,
@@ -91,30 +96,34 @@ def descend(
     start: Vector,
     gradient: Vector,
     damping: Vector,
-    diagonal: VectorOut,
     values: VectorOut,
     moves: MatrixOut,
     mean_moves: VectorOut,
 ) -> float:
     """Minimise in each parameter of `order` in turn, and return the gain.
 
-    The model has the loss's `gradient` at `start`. `diagonal` is negative until it is needed.
+    The model has the loss's `gradient` at `start`. With two classes, an intercept that comes first
+    follows each later step, which centres sparse columns without filling them.
     """
-    width, gain = len(columns[2]) - 1, 0.0
+    width, gain, mass, followed = len(columns[2]) - 1, 0.0, math.inf, 0.0
     for at in order:
         output, column = divmod(at, width)
         old, ridge = values[at], strength(terms, RIDGE, at, l2)
-        slope = gradient[at] + ridge * old + damping[at] * (old - start[at])
-        slope += _slope(columns, column, weights[output], moves[output], mean_moves)
-        if old == 0 and best_value(terms, at, l1, old, slope, 1.0) == 0:
-            continue
-        if diagonal[at] < 0:
-            diagonal[at] = _curvature(columns, column, weights[output], chances[output])
-        own = diagonal[at] + ridge + damping[at]
+        slope, first, second = _sums(
+            columns, column, weights[output], chances[output], moves[output], mean_moves
+        )
+        slope += gradient[at] + ridge * old + damping[at] * (old - start[at]) + followed * first
+        own = max(second - first * first / mass, _LEAST_VARIANCE * second) + ridge + damping[at]
         new = values[at] = best_value(terms, at, l1, old, slope, own)
         if new != old:
             gain += fall(terms, at, l1, old, new, slope + own * (new - old) / 2)
             _move(columns, column, new - old, chances[output], moves[output], mean_moves)
+            followed -= (new - old) * first / mass
+        if at == 0 and len(mean_moves) == 0 and terms[UPPER, 0] > 0:
+            mass = own
+    if followed != 0:
+        values[0] += followed
+        _move(columns, opaque(0), followed, chances[0], moves[0], mean_moves)
     return gain
 
 

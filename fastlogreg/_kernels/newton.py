@@ -30,11 +30,37 @@ _BLOCK = 128
 
 
 @helper
-def _fill(vector: Any, value: float) -> None:
+def fill(vector: Any, value: float) -> None:
     at = 0
     while at < len(vector):
         vector[at] = value
         at = opaque(at + 1)
+
+
+@helper
+def small_sweep(table: Any, mode: int, parameters: Any, given: Any, out: Any, sums: Any) -> None:
+    """All rows as one chunk. `given` is the labels in both float types, the weights and offsets."""
+    fill(sums[0], 0.0)
+    n, (labels, narrow_labels, weights, offsets) = len(table), given
+    _sweep(
+        table,
+        None,
+        None,
+        None,
+        None,
+        0,
+        n,
+        opaque(mode),  # a constant would compile the sweep once for each
+        parameters,
+        n,
+        _BLOCK,
+        labels,
+        narrow_labels,
+        weights,
+        offsets,
+        out,
+        sums,
+    )
 
 
 @kernel
@@ -68,57 +94,35 @@ def newton(
     step, diagonal, slack, work = per_column[0], per_column[1], per_column[2], per_column[3]
     factored, curvatures, margins = per_row[0], per_row[1], per_row[2]
     gradient = sums[0][GRADIENT : GRADIENT + size]
-    _fill(slack, -1.0)
+    fill(slack, -1.0)
 
-    def run(mode: int, parameters: Any, given: Any, added: Any, out: Any) -> None:
-        _fill(sums[0], 0.0)
-        mode = opaque(mode)  # a constant would compile the sweep once for each
-        _sweep(
-            table,
-            None,
-            None,
-            None,
-            None,
-            0,
-            n,
-            mode,
-            parameters,
-            n,
-            _BLOCK,
-            labels,
-            narrow_labels,
-            given,
-            added,
-            out,
-            sums,
-        )
-
+    given, bare = (labels, narrow_labels, weights, offsets), (labels, narrow_labels, none, none)
     count = passes = 0
     length, decrement, factored_at = 1.0, math.inf, math.inf
     while count < len(path) - 1 and length > _SHORTEST_STEP:
         parameters = path[count]
-        run(LOSS, parameters, weights, offsets, margins)
+        small_sweep(table, LOSS, parameters, given, margins, sums)
         passes += 1
         value = sums[0, LOSS_SUM] + _add_ridge(ridges, parameters, gradient)
         if count > 0 and not value <= values[count - 1] * (1 + _BLUR):
             length /= 2
             add_multiple(step, None, length, parameters, 0, size)
             continue
-        _fill(step, 0.0)
+        fill(step, 0.0)
         add_multiple(gradient, None, 1.0, step, 0 if fit_intercept else 1, size)
         add_multiple(step, None, 1.0, path[count + 1], 0, size)
         values[count], length, before = value, 1.0, decrement
 
         if factored_at > _NEAR:
-            run(CURVATURE, parameters, weights, offsets, factored)
+            small_sweep(table, CURVATURE, parameters, given, factored, sums)
             for row in range(size):
-                _fill(matrix[row], 0.0)
+                fill(matrix[row], 0.0)
             for top in range(0, n, len(panel)):
                 here = slice(top, top + len(panel))
                 _gather(table, None, rows[here], factored[here], center[1:], scale[1:], panel)
                 _add_outer_products(panel[: n - top], 0, size, False, matrix)
             if not fit_intercept:
-                _fill(matrix[0][1:], 0.0)
+                fill(matrix[0][1:], 0.0)
             for row in range(size):
                 ridge = ridges[row] * scale[row] * scale[row] if scale[row] > 0 else 1.0
                 matrix[row, row] = diagonal[row] = matrix[row, row] + ridge
@@ -131,11 +135,11 @@ def newton(
         factored_at = min(factored_at, decrement)
         count += 1
         if decrement <= POLISHED or before <= NEARLY_POLISHED:
-            run(CURVATURE, parameters, weights, offsets, curvatures)
-            run(MARGINS, step, none, none, margins)
+            small_sweep(table, CURVATURE, parameters, given, curvatures, sums)
+            small_sweep(table, MARGINS, step, bare, margins, sums)
             divergence, move = _dual_moves(rows, factored, 0, curvatures, margins)
             return count, passes, divergence, move
-        _fill(path[count], 0.0)
+        fill(path[count], 0.0)
         add_multiple(parameters, None, 1.0, path[count], 0, size)
         add_multiple(step, None, -1.0, path[count], 0, size)
     return 0, passes, 0.0, 0.0

@@ -86,3 +86,21 @@ def excess_slopes(
             if value > terms[LOWER, at]:
                 best = max(best, slope - (lasso * _TIE if value <= 0 else -lasso))
             out[column] = best
+
+
+@kernel
+def first_violation(terms: Matrix, l1s: Vector, slopes: Matrix, missed: VectorOut) -> int:
+    """Check zero coefficients at several points, with a row of `slopes` for each.
+
+    Those with a negative `missed` are passed over; others get 1 there if any point would move
+    them. Returns the first such point, or their count.
+    """
+    first = len(l1s)
+    for point in range(len(l1s)):
+        for feature in range(len(missed)):
+            slope, at = slopes[point, feature], 1 + feature
+            if abs(slope) > terms[LASSO, at] * (l1s[point] * _TIE) and missed[feature] >= 0:
+                room = -terms[LOWER, at] if slope > 0 else terms[UPPER, at]
+                if room > 0:
+                    missed[feature], first = 1.0, min(first, point)
+    return first

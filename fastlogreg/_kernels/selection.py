@@ -1,8 +1,25 @@
-"""Copy some columns of a CSR matrix whose indices have been checked."""
+"""Choose among the columns of X: their slopes at several points, and a copy of some."""
 
 import numpy as np
 
-from .jit import FloatsOut, IndicesOut, NarrowIndices, NarrowIndicesOut, Sparse, kernel
+from .gram import TILE_ROWS
+from .jit import (
+    FloatsOut,
+    IndicesOut,
+    Matrix,
+    MatrixOut,
+    NarrowIndices,
+    NarrowIndicesOut,
+    Sparse,
+    Table,
+    kernel,
+)
+from .simd import add_to, load, load_down, opaque, prefetch, zeros
+from .tile import LANES, multiply_add
+
+_TILE = 2 * LANES
+# Rows that are read side by side, and how many columns ahead they are asked for.
+_DEPTH, _AHEAD = 20, 32
 
 
 @kernel
@@ -13,7 +30,10 @@ def keep_columns(
     indices: NarrowIndicesOut,
     ends: IndicesOut,
 ) -> None:
-    """`places` has each column's new index, or -1. The outputs have room for every entry."""
+    """Copy from CSR rows whose indices have been checked.
+
+    `places` has each column's new index, or -1. The outputs have room for every entry.
+    """
     count = np.uint64(0)
     for row in range(len(ends)):
         for at in range(np.uint64(rows[2][row]), np.uint64(rows[2][row + 1])):
@@ -22,3 +42,24 @@ def keep_columns(
             values[count], indices[count] = rows[0][at], place
             count += np.uint64(place >= 0)
         ends[row] = count
+
+
+@kernel
+def add_combinations(table: Table, residuals: Matrix, out: MatrixOut) -> None:
+    """Add residuals.T @ table to `out`. Both have whole tiles."""
+    zero = zeros(TILE_ROWS, _TILE)
+    for top in range(0, len(table), _DEPTH):
+        bottom, column = min(top + _DEPTH, len(table)), 0
+        while column < table.shape[1]:
+            count, point = table.shape[1] - column, 0
+            while point < len(out):
+                sums, row = zero, top
+                while row < bottom:
+                    values = load(zero, table, row, column, count)
+                    sums = multiply_add(load_down(zero, residuals, row, point), values, sums)
+                    row = opaque(row + 1)
+                add_to(sums, out, point, column)
+                point += TILE_ROWS
+            for row in range(top, bottom):
+                prefetch(table, row, column + _AHEAD)
+            column += _TILE

@@ -14,9 +14,9 @@ from .penalty import Penalty
 
 # Sweeps between extrapolations. Only the first of them asks the zeros whether they would move.
 _SWEEPS = 6
-_MAX_ROUNDS = 50
-# A step is solved until a round of sweeps gains less than this share of all that it has gained.
-_FORCING = 0.02
+_MAX_SWEEPS = 300
+# A step is solved until what is left is this share of what it has gained.
+_FORCING = 0.05
 # In rows' worth of curvature, and typical margins: they bound steps where all rows have saturated.
 _DAMPING, _TRUSTED_MOVE = 1e-14, 1e3
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -50,7 +50,6 @@ class ColumnModel:
         excess = penalty.excess(point, data.features.center) * scale
         damping = np.maximum(_DAMPING * self.mass, excess / _TRUSTED_MOVE) / scale / scale
         self._damping = np.tile(np.maximum(damping, 1e-300), data.n_outputs)
-        self._diagonal = np.full(len(self._damping), -1.0)
 
     def minimise(self, point: Point, penalty: Penalty, enough: float) -> tuple[Floats, float]:
         """Near the minimum of the model plus the penalty, and its gain over the point."""
@@ -60,29 +59,42 @@ class ColumnModel:
         self._start, values = start, start.copy()
         moves = self._moves(values)
         model = self._columns, self._weights, self._chances, penalty.terms, penalty.l1, penalty.l2
-        local = start, self._gradient, self._damping, self._diagonal
-        gain, iterates = 0.0, np.empty((_SWEEPS, len(values)))
-        for _ in range(_MAX_ROUNDS):
-            order, before = self._order, gain
-            for iterate in iterates:
-                gain += descend(*model, order, *local, values, *moves)
-                iterate[:] = values
-                if order is self._order:
-                    order = order[values[order] != 0]
-            guess = np.clip(_extrapolate(iterates), *penalty.bounds)
-            if data.n_outputs > 1:
-                guess, values = _level(guess, penalty), _level(values, penalty)
-                gain = self._gain(values, moves, penalty)
-            if (other := self._gain(guess, guess_moves := self._moves(guess), penalty)) > gain:
-                values, moves, gain = guess, guess_moves, other
-            if gain - before <= _FORCING * max(gain, _FORCING * enough):
+        local = start, self._gradient, self._damping
+        gain, last, earlier, iterates = 0.0, 0.0, 0.0, np.empty((_SWEEPS, len(values)))
+        for sweep in range(_MAX_SWEEPS):
+            if sweep % _SWEEPS == 0:
+                order = self._order
+            elif sweep % _SWEEPS == 1:
+                order = order[(values[order] != 0) | (order == 0)]
+            more = descend(*model, order, *local, values, *moves)
+            gain, iterates[sweep % _SWEEPS] = gain + more, values
+            # Gains fall geometrically at best, so their ratio tells what is left.
+            left = more * more / (last - more) if last > more else math.inf if more else 0.0
+            # A slow descent hides behind a fast one, so a last step is held to more.
+            if left <= (_FORCING * gain if gain > enough else _FORCING**3 * enough):
                 break
+            last = more
+            if sweep % _SWEEPS == _SWEEPS - 1:
+                values, moves, gain = self._accelerate(iterates, moves, penalty)
+                if gain - earlier <= _FORCING * max(gain, _FORCING * enough):
+                    break
+                last, earlier = 0.0, gain
         else:
             self.struggles = True
-        data.count_passes(_SWEEPS * (_ + 1))
+        data.count_passes(1 + sweep)
         step = (values - start).reshape(data.n_outputs, -1)
         values[:: penalty.width] -= (step * self._center).sum(axis=1)
         return values, gain
+
+    def _accelerate(
+        self, iterates: Floats, moves: tuple[Floats, Floats], penalty: Penalty
+    ) -> tuple[Floats, tuple[Floats, Floats], float]:
+        """The better of the last iterate and a guess at their limit, with its moves and gain."""
+        values, guess = iterates[-1].copy(), np.clip(_extrapolate(iterates), *penalty.bounds)
+        if self._data.n_outputs > 1:
+            guess, values = _level(guess, penalty), _level(values, penalty)
+        candidates = (values, moves), (guess, self._moves(guess))
+        return max(((*each, self._gain(*each, penalty)) for each in candidates), key=lambda c: c[2])
 
     def _moves(self, values: Floats) -> tuple[Floats, Floats]:
         moves = np.zeros_like(self._weights), np.zeros(self._chances.shape[1])

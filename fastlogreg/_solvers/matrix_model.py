@@ -3,21 +3,21 @@
 import numpy as np
 
 from .._data.protocol import Data
-from .._kernels.active_set import ON_FACE, WORK_ROWS, minimise_quadratic, secant_update
+from .._kernels.active_set import ON_FACE, WORK_ROWS, minimise_quadratic, secant_update, symmetrise
 from .._kernels.vectors import in_units
 from .._linalg import PRECISION, Cholesky, padded_widths
 from .._types import Array, Floats
 from .objective import Point
 from .penalty import Penalty
 
-# A Hessian takes as many rows as cost this many passes, and at least this many for each parameter.
-_HESSIAN_PASSES, _ROWS_PER_PARAMETER = 2.0, 12
+# A Hessian takes as many rows as cost this many passes, within these limits for each parameter.
+_HESSIAN_PASSES, _ROWS_PER_PARAMETER = 2.0, (12, 600)
 # The Python around a step, and around a Hessian, in cycles; and a step's work on a matrix entry.
 _STEP_OVERHEAD, _HESSIAN_OVERHEAD, _CYCLES_PER_ENTRY = 200e3, 500e3, 3
 _SINGLE_WIDTH = 96
 # The diagonal grows by this many times its rounding error, so that collinear columns have a factor.
 # float32 serves while every pivot is this many times larger again.
-_DAMPING, _SINGLE_MARGIN = 30, 30
+DAMPING, _SINGLE_MARGIN = 30, 30
 # No column alone moves a typical row's margin by more than this in one step.
 _TRUSTED_MOVE = 8.0
 # A step that finds its curvature off by more than this has left the model's reach.
@@ -37,19 +37,19 @@ class MatrixModel:
         self._units = data.columns.center, np.ones(size), data.columns.width
         self._single = size >= _SINGLE_WIDTH
         affordable = _HESSIAN_PASSES * data.pass_cycles() / data.hessian_row_cycles(self._single)
-        self._n_rows = min(data.n_rows, max(_ROWS_PER_PARAMETER * size, int(affordable)))
+        fewest, most = (count * size for count in _ROWS_PER_PARAMETER)
+        self._n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         self._row_scale = data.features.scale
         if data.sparse and 2 * self._n_rows < data.n_rows:
             # Thinning must favour the rows of rare columns, which their scales do not show.
-            self._row_scale = self._leverage_scale(data.moments().variance)
+            self._row_scale = self._leverage_scale(data.moments().variance * self._row_scale**2)
         self._factor, self._order = np.empty((size, size + 1 | 1)), np.empty(size, np.int64)
-        self._work = np.zeros((WORK_ROWS, size))
+        self._matrix, self._work = np.empty((size, size)), np.zeros((WORK_ROWS, size))
         # The face to factor before the next solve, if the factor is void.
         self._face: Array | None = None
 
-    def _leverage_scale(self, variance: Floats) -> Floats:
-        scale = self._data.features.scale
-        return scale / np.sqrt(np.maximum(variance * scale * scale, 1e-12))
+    def _leverage_scale(self, scaled_variance: Floats) -> Floats:
+        return self._data.features.scale / np.sqrt(np.maximum(scaled_variance, 1e-12))
 
     @property
     def cost(self) -> float:
@@ -67,34 +67,30 @@ class MatrixModel:
     def build(self, point: Point, penalty: Penalty) -> None:
         data, size = self._data, len(self._order)
         hessian = data.hessian(point.parameters, self._n_rows, self._row_scale, self._single)
-        upper = np.triu(hessian.matrix[:size, :size], 1)
-        matrix, scale = upper + upper.T, data.columns.scale
-        diagonal = matrix.ravel()[:: size + 1]
-        diagonal[:] = hessian.matrix.diagonal()[:size]
-        floor = _DAMPING * hessian.precision * np.maximum(diagonal, 1e-6 * diagonal[0] + 1e-300)
-        if data.n_outputs > 1:
-            self._free_the_gauge(matrix, (penalty.penalised | ~penalty.unbounded)[: penalty.width])
-        excess = np.maximum(penalty.excess(point, data.features.center), 0.0)
-        trusted = np.tile(excess * data.features.scale / _TRUSTED_MOVE, data.n_outputs)
-        np.maximum(diagonal + floor, trusted, out=diagonal)
-
+        scale, scaled = data.columns.scale, hessian.matrix.diagonal()[:size]
         spreads = 1 / np.where(scale > 0, scale, 1.0)
-        matrix *= spreads
-        matrix *= spreads[:, None]
-        self._matrix, self._damping = matrix, floor * spreads * spreads
-        by_class = diagonal.reshape(data.n_outputs, -1).sum(axis=0)
-        self.mass, self._row_scale = diagonal[0], self._leverage_scale(by_class / by_class[0])
+        symmetrise(hessian.matrix, spreads, self._matrix)
+        if data.n_outputs > 1:
+            self._free_the_gauge((penalty.penalised | ~penalty.unbounded)[: penalty.width])
+        floor = DAMPING * hessian.precision * np.maximum(scaled, 1e-6 * scaled[0] + 1e-300)
+        self._damping, diagonal = floor * spreads * spreads, self._matrix.ravel()[:: size + 1]
+        trusted = penalty.excess(point, data.features.center) * spreads[: penalty.width]
+        by_class = (diagonal + self._damping).reshape(data.n_outputs, -1)
+        diagonal[:] = np.maximum(by_class, trusted / _TRUSTED_MOVE).ravel()
+
+        summed = (scaled + floor).reshape(data.n_outputs, -1).sum(axis=0)
+        self.mass, self._row_scale = diagonal[0], self._leverage_scale(summed / summed[0])
         self._l2, self._count = penalty.l2, 0
         self._face = np.flatnonzero(point.parameters)
         self._work[ON_FACE] = 0.0
 
-    def _free_the_gauge(self, matrix: Floats, columns: Array) -> None:
+    def _free_the_gauge(self, columns: Array) -> None:
         """Take out the curvature that `hessian` adds where all classes move together.
 
         The loss is level that way, but the penalties and bounds of these columns are not.
         """
         classes, at = self._data.n_outputs, np.flatnonzero(columns)
-        blocks = matrix.reshape(classes, len(columns), classes, len(columns))
+        blocks = self._matrix.reshape(classes, len(columns), classes, len(columns))
         own = blocks[:, at, :, at]
         blocks[:, at, :, at] = own - own.mean(axis=(1, 2), keepdims=True)
 

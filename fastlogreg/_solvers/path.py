@@ -1,16 +1,17 @@
 """Fits with a lasso or bounds, alone or along a path of strengths."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from .._data.protocol import Data
 from .._kernels.penalty import LASSO
 from .._types import Floats
-from .objective import Monitor, Objective, Point, Result
+from .objective import Monitor, Objective, Point, Result, StopReason
 from .penalty import Penalty
 from .proximal import prefers_matrix
 from .route import solve
+from .segments import Traced, in_segments, suits_segments
 from .working_set import WorkingSet
 
 # Smaller problems gain less from a sample than its Python costs.
@@ -68,18 +69,36 @@ def top_of_path(data: Data, penalty: Penalty, max_iter: int) -> tuple[Point, Flo
 
 
 def follow_path(
-    data: Data, penalties: Sequence[Penalty], start: Point, tol: float, monitor: Monitor
-) -> Iterator[Result]:
-    """Each optimum in turn, from the last. `start` holds the loss and its gradient."""
-    if penalties[0].is_smooth and not prefers_matrix(data):
-        parameters = start.parameters
+    data: Data,
+    penalties: Sequence[Penalty],
+    start: Point,
+    tol: float,
+    max_iter: int,
+    on_step: Callable[[], None],
+) -> Iterator[Traced]:
+    """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
+
+    def follow(data: Data, penalties: Sequence[Penalty], start: Point) -> Iterator[Traced]:
+        def monitor(point: Point) -> StopReason | None:
+            history.append(point.value)
+            on_step()
+            return "max_iter" if len(history) > max_iter else None
+
+        smooth = penalties[0].is_smooth and not prefers_matrix(data)
+        solver, parameters, known = WorkingSet(data, start), start.parameters, -1
         for penalty in penalties:
-            yield (result := solve(data, penalty.ridges, parameters, tol, monitor))
-            parameters = result.point.parameters
-        return
-    solver, known = WorkingSet(data, start), -1
-    for penalty in penalties:
-        # Whether an optimum exists depends on which columns are loose, and on nothing else.
-        loose = known if known >= 0 and penalty.l1 + penalty.l2 else len(penalty.loose_features())
-        yield solver.minimise(penalty, tol, monitor, careful=loose > max(0, known))
-        known = loose
+            history: list[float] = []
+            if smooth:
+                result = solve(data, penalty.ridges, parameters, tol, monitor)
+                parameters = result.point.parameters
+            else:
+                # Whether an optimum exists depends on which columns are loose, and on nothing else.
+                changed = known < 0 or not penalty.l1 + penalty.l2
+                loose = len(penalty.loose_features()) if changed else known
+                result = solver.minimise(penalty, tol, monitor, careful=loose > max(0, known))
+                known = loose
+            yield result, history
+
+    if suits_segments(data, penalties, tol):
+        return in_segments(data, penalties, start, (tol, max_iter), follow)
+    return follow(data, penalties, start)

@@ -18,14 +18,17 @@ from .separation import bounded_runaway
 # A matrix serves up to the first size, and up to the second while it has few entries for each cycle
 # of a pass. Up to the third it takes over from a coordinate descent that struggles.
 _CHEAP_MATRIX, _LARGEST_MATRIX, _ENTRIES_PER_CYCLE, _BEARABLE_MATRIX = 300, 4096, 3, 2048
+_CUBE_PER_CYCLE = 200
 # The gap is taken to be at most this many times what the model expects to gain.
-_SAFETY = 5.0
+SAFETY = 4.0
 # Curvatures are within a factor e^move of the model's while no margin has moved more than that.
 _MAX_MOVE = 0.5
 # A column's own slope may promise this many times the allowed gap, by its typical curvature.
-_SLOPE_ALLOWANCE = 30.0
+SLOPE_ALLOWANCE = 30.0
 # A line search that cuts a step to less than this shows curvature missing from the model.
 _SHORT_STEP = 0.2
+# A current model shrinks the gain by this factor in a step.
+_GOOD_RATE = 0.01
 # Under this relative gain the Hessian barely moves, so a slow one has too few rows.
 _SETTLED = 1e-5
 # Rare columns' curvatures fall in step with the strength, and steps in the others do not show it.
@@ -37,6 +40,9 @@ _MAX_IDLE = 400
 def prefers_matrix(data: Data) -> bool:
     size = len(data.columns.scale)
     affordable = math.sqrt(_ENTRIES_PER_CYCLE * data.pass_cycles())
+    if data.sparse:
+        # Descent on sparse columns is seldom slow, so a factor has to be cheap.
+        affordable = min(affordable, (_CUBE_PER_CYCLE * data.pass_cycles()) ** (1 / 3))
     return size <= max(_CHEAP_MATRIX, min(_LARGEST_MATRIX, affordable))
 
 
@@ -90,7 +96,7 @@ class ProximalNewton:
         """The optimality conditions. An outlier's curvature can hide a slope from the model."""
         columns = self.data.features
         steepest = np.fmax.reduce(penalty.excess(self.point, columns.center) * columns.scale)
-        return not steepest > math.sqrt(2 * _SLOPE_ALLOWANCE * allowed * self._model.mass)
+        return not steepest > math.sqrt(2 * SLOPE_ALLOWANCE * allowed * self._model.mass)
 
     def _is_optimal(
         self, penalty: Penalty, target: Floats, allowed: float, gain: float, careful: bool
@@ -126,11 +132,11 @@ class ProximalNewton:
         A `careful` fit checks that its model is current and that an optimum exists. With a `share`,
         it ends unchecked once that share of its first gain is left.
         """
-        value, idle, steps, floor = penalty.objective(self.point), 0, 0, 0.0
+        value, idle, steps, floor, last_gain = penalty.objective(self.point), 0, 0, 0.0, math.inf
         while True:
             allowed = max(tol, ROUNDING) * value
-            target, gain = self._aim(penalty, max(allowed, floor) / _SAFETY)
-            if share and (gain <= floor or _SAFETY * gain <= allowed):
+            target, gain = self._aim(penalty, max(allowed, floor) / SAFETY)
+            if share and (gain <= floor or SAFETY * gain <= allowed):
                 return False, stop_reason
             floor = floor or (share * gain if gain < math.inf else 0.0)
             if careful and value * self.data.n_rows < 0.5:
@@ -139,7 +145,7 @@ class ProximalNewton:
                     self.separating = bounded_runaway(self.data, self.point, penalty)
                 if self.separating is not None:
                     return True, stop_reason
-            if _SAFETY * gain <= allowed:
+            if SAFETY * gain <= allowed:
                 if (optimal := self._is_optimal(penalty, target, allowed, gain, careful)) is None:
                     self._built_at = None
                     continue
@@ -153,7 +159,7 @@ class ProximalNewton:
             fresh = self._built_at is self.point.parameters
             if not self._advance(penalty, target):
                 if fresh:
-                    return _SAFETY * gain <= allowed, "stalled"
+                    return SAFETY * gain <= allowed, "stalled"
                 self._built_at = None
                 continue
             before, value = value, penalty.objective(self.point)
@@ -161,8 +167,9 @@ class ProximalNewton:
             idle = (idle + 1) * (value >= before * (1 - ROUNDING))
             if idle > _MAX_IDLE:
                 stop_reason = stop_reason or "stalled"
-            # The first step is needed anyway. A new model is due once the others have cost as much.
-            steps, self._corrections = steps + 1, self._corrections + (steps > 0 or careful)
+            # A new model is due once the steps that it would have saved have cost as much.
+            self._corrections += gain > _GOOD_RATE * last_gain
+            steps, last_gain = steps + 1, gain
             if self._corrections > self._model.cost and gain > 100 * allowed:
                 if steps > self._model.cost and gain < _SETTLED * value:
                     self._model.refine()

@@ -14,7 +14,7 @@ from .proximal import ProximalNewton
 
 # A set holds the non-zero columns and some others: at least a few and a share of those, and at most
 # more and a multiple.
-_LEAST_SPARE, _SPARE_SHARE = 12, 0.4
+_LEAST_SPARE, _SPARE_SHARE = 32, 0.6
 _MOST_SPARE, _SPARE_MULTIPLE = 100, 2.0
 # From this round on each set is larger than the last, so that the rounds end.
 _GROWING_ROUND, _GROWTH = 3, 1.25
@@ -56,7 +56,8 @@ class WorkingSet:
         data, point = self.data, self.point
         kept = nonzero_features(point.parameters, penalty.width)
         count, waiting = int(np.count_nonzero(kept)), int(np.count_nonzero((excess > 0) & ~kept))
-        spare = min(waiting, _MOST_SPARE + _SPARE_MULTIPLE * count)
+        # Dense columns often stop waiting once a few others move. Sparse ones seldom do.
+        spare = waiting if data.sparse else min(waiting, _MOST_SPARE + _SPARE_MULTIPLE * count)
         size = max(least, int(count + max(spare, _LEAST_SPARE + _SPARE_SHARE * count)))
         tall = data.n_rows > data.n_features
         if size >= data.n_features * (_MOST_COLUMNS if tall else 1) or not (
