@@ -1,6 +1,7 @@
 """Fast logistic regression: Numba kernels behind a thin NumPy API."""
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from ._fit import fit
@@ -11,15 +12,32 @@ from ._problem import Iteration
 from ._warmup import warmup
 from ._warnings import ConvergenceWarning, SeparationWarning
 
+if _TYPE_CHECKING:
+    from ._batches import Batches
+    from ._cross_validation import CrossValidation, fit_cv
+    from ._inference import Inference, infer
+    from ._path import RegularizationPath, fit_path
+    from ._saving import load
+    from ._sklearn import LogisticRegression as LogisticRegression
+    from ._sklearn import LogisticRegressionCV as LogisticRegressionCV
+
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batches",
     "ConvergenceWarning",
+    "CrossValidation",
+    "Inference",
     "Iteration",
     "Model",
+    "RegularizationPath",
     "SeparationWarning",
     "fit",
+    "fit_cv",
+    "fit_path",
     "gradient_descent",
+    "infer",
+    "load",
     "log_loss",
     "log_sigmoid",
     "loss_and_gradient",
@@ -27,11 +45,9 @@ __all__ = [
     "warmup",
 ]
 
-# Imported on first use, and kept out of __all__ and dir(): plot needs matplotlib.
+# These load on first use, which keeps the import as quick as Numba's own. Those that need an extra
+# stay out of __all__ and dir().
 _LAZY_MODULES = ("plot", "reference")
-
-
-# Public names whose modules load on first use, which keeps the import as quick as Numba's own.
 _LAZY_NAMES = {
     "Batches": "_batches",
     "CrossValidation": "_cross_validation",
@@ -52,3 +68,7 @@ def __getattr__(name: str) -> _Any:
     if name in _LAZY_MODULES:
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -78,7 +78,11 @@ class Problem:
         if init is None:
             return None
         if isinstance(init, Model):
-            init = init.coef, init.intercept
+            coef, theirs, ours = init.coef, init.feature_names, self.feature_names
+            if theirs and ours and theirs != ours and set(theirs) == set(ours):
+                places = {name: at for at, name in enumerate(theirs)}
+                coef = coef[..., [places[name] for name in ours]]
+            init = coef, init.intercept
         if not isinstance(init, tuple | list) or len(init) != 2:
             raise TypeError("init must be a Model or a pair (coef, intercept).")
         data = self.data

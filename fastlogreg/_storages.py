@@ -53,7 +53,8 @@ def _kind_of(X: Any, device: str | None) -> tuple[str, str] | None:
     """The module of X's door, and what to call X."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
-    on_gpu = hasattr(X, "__cuda_array_interface__")
+    stored = getattr(X, "data", None) if hasattr(type(X), "tocsr") else X
+    on_gpu = hasattr(stored, "__cuda_array_interface__")
     if hasattr(type(X), "__dask_graph__"):
         module, kind = "_dask", "a Dask collection"
     elif type(X).__module__ == f"{__package__}._batches":

@@ -10,7 +10,8 @@ from ._functions import log_loss, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
 from ._types import Array
 
-_FLOATS = (np.float64, np.float32)
+_FLOATS: tuple[Any, ...] = (np.float64, np.float32)
+_INDICES: tuple[Any, ...] = (np.int32, np.int64)
 # Rows, columns and the columns' distance from zero. Each takes a route with kernels of its own.
 _PROBLEMS = (
     (200, 3, 0.0),
@@ -19,12 +20,13 @@ _PROBLEMS = (
     (600, 100, 0.0),  # float32 panels
     (20, 300, 0.0),  # the row space
 )
-# Sparse rows, columns, the share that is stored, and the classes. Two classes need enough rows to
-# pass the small route, which reads a dense copy.
+# Sparse rows, columns, the share that is stored, the classes, and the first column's distance.
 _SPARSE_PROBLEMS = (
-    (4000, 40, 0.05, 2),  # a Hessian from pairs of entries
-    (600, 100, 1.0, 2),  # float32 panels
-    (200, 3, 1.0, 3),  # the softmax, and float64 panels
+    (400, 40, 0.05, 2, 0.0),  # a Hessian from pairs of entries
+    (600, 100, 1.0, 2, 0.0),  # float32 panels
+    (200, 3, 1.0, 3, 0.0),  # the softmax, and float64 panels
+    (600, 2100, 0.1, 2, 0.0),  # the search for fields
+    (20, 2100, 1.0, 2, 1e4),  # a centred column with gaps
 )
 
 
@@ -53,12 +55,47 @@ def _call_each(X: Any, y: Array) -> None:
     log_loss(y, logits=model.decision_function(X, n_threads=1))
 
 
+def _warm_lasso(generator: np.random.Generator) -> None:
+    from ._kernels.coordinates import add_moves, descend
+    from ._kernels.selection import keep_columns
+    from ._path import fit_path
+
+    for dtype in _FLOATS:
+        X, y = generator.standard_normal((20, 300)).astype(dtype), np.arange(20) % 2
+        fit(X, y, l1=1.0, n_threads=1)
+        fit_path(X, y, strengths=2, n_threads=1)
+    # A fit would need SciPy to reach these, so each is called on no rows at all.
+    vector, matrix, starts = np.empty(0), np.empty((0, 0)), np.zeros(2, np.int64)
+    for dtype, index_type in itertools.product(_FLOATS, _INDICES):
+        values, places = np.empty(0, dtype), np.empty(0, np.int32)
+        rows = values, np.empty(0, index_type), starts, vector, False
+        keep_columns(rows, places, values, places, starts[:0])
+        add_moves(rows, matrix, vector, matrix, vector)
+        descend(
+            rows,
+            matrix,
+            matrix,
+            matrix,
+            0.0,
+            0.0,
+            starts[:0],
+            vector,
+            vector,
+            vector,
+            vector,
+            matrix,
+            vector,
+        )
+
+
 def warmup() -> None:
-    """Compile every kernel that any call can need, and store it in the disk cache.
+    """Compile every CPU kernel that any call can need, and store it in the disk cache.
 
     Without this, each kernel is compiled when first needed. Run it while building an image, or
     in a server before it forks its workers. With a full cache it only loads the kernels.
     """
+    from ._inference import infer
+
     for source, target in itertools.product(_FLOATS, repeat=2):
         sigmoid(np.zeros(1, source), out=np.empty(1, target))
     generator = np.random.default_rng(0)
@@ -70,10 +107,16 @@ def warmup() -> None:
         _call_each(np.asfortranarray(rows), y)
     # The softmax reads every dense X as float64, with any strides.
     _call_each(generator.standard_normal((200, 3)), np.arange(200) % 3)
+    _warm_lasso(generator)
+    rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
+    infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])
 
-    for dtype, index_type, (n_rows, n_features, share, classes) in itertools.product(
-        _FLOATS, (np.int32, np.int64), _SPARSE_PROBLEMS
+    for dtype, index_type, (n_rows, n_features, share, classes, center) in itertools.product(
+        _FLOATS, _INDICES, _SPARSE_PROBLEMS
     ):
         values = generator.standard_normal((n_rows, n_features)).astype(dtype)
-        X = _Compressed(values * (generator.random(values.shape) < share), index_type)
+        values[:, 0] += center
+        stored = generator.random(values.shape) < share
+        stored[0, 0] = False
+        X = _Compressed(values * stored, index_type)
         _call_each(X, np.arange(n_rows) % classes)

@@ -158,3 +158,33 @@ def test_a_boundary_refuses_many_classes(fitted, ax):
     X, y = fitted[1], np.arange(100) % 3
     with pytest.raises(ValueError, match="must have two classes to be drawn, but has 3"):
         plot.decision_boundary(flr.fit(X, y), X, y, ax=ax)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_coefficient_path_names_its_largest_lines_as_written(make_rows, classes):
+    X, y = make_rows(300, 14)
+    y[:40] = classes - 1
+    names = ["$a$", "_b", r"$\bad{$", *"cdefghijklm"]
+    found = flr.fit_cv(pd.DataFrame(X, columns=names), y, strengths=[3, 0, 30], l1_ratio=0.5)
+    ax = plot.coefficient_path(found, ax=Figure().subplots())
+    ax.figure.savefig(io.BytesIO())
+    texts = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert len(texts) == 11
+    largest = np.unravel_index(np.abs(found.path.coefs).argmax(), found.path.coefs.shape)
+    assert texts[1].startswith(names[largest[-1]])
+    np.testing.assert_array_equal(ax.lines[1].get_xdata(), [0, 3, 30])
+    np.testing.assert_array_equal(
+        ax.lines[1].get_ydata(), found.path.coefs[[1, 0, 2], *largest[1:]]
+    )
+    with pytest.raises(ValueError, match="feature_names has 1 names"):
+        plot.coefficient_path(found.path, feature_names=["a"])
+
+
+def test_the_validation_curve(make_rows):
+    found = flr.fit_cv(*make_rows(), strengths=8, scoring="auc")
+    ax = plot.validation_curve(found, ax=Figure().subplots())
+    curve, choice = ax.lines
+    np.testing.assert_array_equal(curve.get_ydata(), found.scores[::-1])
+    assert (choice.get_xdata()[0], ax.get_ylabel()) == (found.strength, "held-out AUC")
+    with pytest.raises(TypeError, match="must come from fit_cv"):
+        plot.validation_curve(found.path)

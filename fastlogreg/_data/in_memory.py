@@ -169,7 +169,11 @@ class InMemoryData:
 
     def by_column(self) -> tuple[tuple[Any, ...], Floats]:
         # A median of a few rows leaves enough in common with the intercept to slow a descent.
-        center = np.zeros_like(self.shift) if self.sparse else self.moments().mean
+        center = np.zeros_like(self.shift)
+        if not self.sparse:
+            # An outlier would drag the mean away from every other row.
+            median, spread = self.features.center, 1 / self.features.scale
+            center = np.clip(self.moments().mean, median - spread, median + spread)
         return (*by_column(self.table), center + self.shift, False), center
 
     def row_space(self, ridges: Floats) -> RowSpace:

@@ -55,7 +55,7 @@ def _select_sparse(table: SparseTable, features: Array) -> SparseTable:
     def keep(run: slice) -> tuple[Array, Array, slice]:
         rows, ends = table.softmax_operands(run, None)[1], starts[1:][run]
         room = rows[2][-1] - rows[2][0]
-        values, indices = np.empty(room, table.dtype), np.empty(room, np.int32)
+        values, indices = np.empty(room, rows[0].dtype), np.empty(room, np.int32)
         keep_columns(rows, places, values, indices, ends)
         return values[: ends[-1]].copy(), indices[: ends[-1]].copy(), run
 
@@ -99,6 +99,8 @@ def by_column(table: Table) -> tuple[Any, Array, Array]:
 
         table.map_strata(copy)
         return values.ravel(), np.empty(0, np.int32), np.arange(len(values) + 1) * n_rows
+    if not table.in_place:
+        table = select_columns(table, np.arange(table.n_features))
     columns = table.X.tocsc()
     columns.sum_duplicates()
     return (

@@ -13,8 +13,9 @@ from .simd import opaque
 from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM
 from .vectors import add_multiple
 
-_gather, _add_outer_products, _symmetrise = map(inner, (gather, add_outer_products, symmetrise))
-_minimise, _along, _excess = map(inner, (minimise_quadratic, along_segment, excess_slopes))
+_gather, _add_outer_products = inner(gather), inner(add_outer_products)
+_symmetrise, _minimise = inner(symmetrise), inner(minimise_quadratic)
+_along, _excess = inner(along_segment), inner(excess_slopes)
 
 _BLUR = 1e-14
 

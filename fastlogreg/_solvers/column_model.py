@@ -93,8 +93,9 @@ class ColumnModel:
         values, guess = iterates[-1].copy(), np.clip(_extrapolate(iterates), *penalty.bounds)
         if self._data.n_outputs > 1:
             guess, values = _level(guess, penalty), _level(values, penalty)
-        candidates = (values, moves), (guess, self._moves(guess))
-        return max(((*each, self._gain(*each, penalty)) for each in candidates), key=lambda c: c[2])
+        guess_moves = self._moves(guess)
+        gain, other = self._gain(values, moves, penalty), self._gain(guess, guess_moves, penalty)
+        return (guess, guess_moves, other) if other > gain else (values, moves, gain)
 
     def _moves(self, values: Floats) -> tuple[Floats, Floats]:
         moves = np.zeros_like(self._weights), np.zeros(self._chances.shape[1])

@@ -82,7 +82,11 @@ class ProximalNewton:
             point = self._loss.at(target if length == 1 else start + length * step)
             return point, *penalty.along(start, target, point)
 
-        found = search(trial, *penalty.along(start, target, old), extend=False)
+        value, descent = penalty.along(start, target, old)
+        found = search(trial, value, descent, extend=False) if descent > ROUNDING * value else None
+        if found is None and (whole := trial(1.0))[1] <= value * (1 + 100 * ROUNDING):
+            # Under rounding a step is taken on trust: a huge outlier lets go by no other sign.
+            found = whole[0], 1.0
         if found is None:
             return False
         self.point, length = found
@@ -159,7 +163,7 @@ class ProximalNewton:
             fresh = self._built_at is self.point.parameters
             if not self._advance(penalty, target):
                 if fresh:
-                    return SAFETY * gain <= allowed, "stalled"
+                    return False, "stalled"
                 self._built_at = None
                 continue
             before, value = value, penalty.objective(self.point)

@@ -1,66 +1,27 @@
-"""Pictures of a model and of the maths behind it. Each draws on `ax`, or on a new figure."""
+"""Pictures of one model, and of the maths behind it."""
 
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from ._data.in_memory import table_for
-from ._functions import log_sigmoid, sigmoid
-from ._inputs import as_array, as_matrix, as_number, one_per_row
-from ._model import Model
-from ._types import Array, Floats, MatrixLike
+from .._data.in_memory import table_for
+from .._functions import log_sigmoid, sigmoid
+from .._inputs import as_array, as_number, one_per_row
+from .._model import Model
+from .._reading import read_matrix
+from .._types import Array, Floats, MatrixLike
+from ._canvas import COLORS, axes, legend
 
-try:
-    from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
-    from matplotlib.colors import LinearSegmentedColormap
-    from matplotlib.ticker import MaxNLocator
-except ImportError as error:
-    raise ImportError(
-        "fastlogreg.plot needs matplotlib, which comes with the 'plot' extra: "
-        "pip install 'fastlogreg[plot]'"
-    ) from error
-
-__all__ = ["cost_curves", "cost_history", "decision_boundary", "sigmoid_curve"]
-
-# Okabe and Ito's vermilion and blue, which colour-blind readers can tell apart.
-_COLORS = ("#d55e00", "#0072b2")
 _MARKERS = ("o", "^")
 _GRID_POINTS = 300
 _CURVE_POINTS = 501
 # Room around the points, as a share of their range.
 _BORDER = 0.06
-
-# Artists whose labels are plain text. A later call on the same Axes must still know them.
-_literal: weakref.WeakSet[Artist] = weakref.WeakSet()
-
-
-def _axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    # Imported late, so that a program with its own Figure never loads a GUI backend.
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
-
-
-def _legend(
-    ax: Axes, entries: dict[Artist, str], loc: Literal["best", "upper center"] = "best"
-) -> None:
-    """Add entries as written. matplotlib would typeset "$a$", and drop "_a"."""
-    for artist, label in entries.items():
-        artist.set_label(label)
-        _literal.add(artist)
-    others = [artist for artist in ax.get_legend_handles_labels()[0] if artist not in _literal]
-    handles = [artist for artist in ax.get_children() if artist in _literal] + others
-    legend = ax.legend(handles, ["label"] * len(handles), loc=loc, framealpha=0.6)
-    for handle, text in zip(handles, legend.get_texts(), strict=True):
-        text.set_text(handle.get_label())
-        if handle in _literal:
-            text.set(parse_math=False, usetex=False)
 
 
 def _two_names(argument: str, names: Sequence[object]) -> list[str]:
@@ -113,7 +74,7 @@ def decision_boundary(
         raise ValueError(
             f"The model must have two classes to be drawn, but has {len(model.classes)}."
         )
-    points = as_matrix(X)
+    points, columns = read_matrix(X, names=None if feature_map else model.feature_names)
     if points.shape[1] != 2:
         raise ValueError(f"X must have two columns to be drawn, but has {points.shape[1]}.")
     if feature_map is None and len(model.coef) != 2:
@@ -126,7 +87,7 @@ def decision_boundary(
     points = table.dense_rows(np.arange(table.n_rows))
     masks = _rows_by_class(y, model.classes, len(points))
     if feature_names is None:
-        feature_names = list(getattr(X, "columns", ("feature 0", "feature 1")))
+        feature_names = columns or ("feature 0", "feature 1")
     x_label, y_label = _two_names("feature_names", feature_names)
     names = _two_names(
         "class_names", model.classes.tolist() if class_names is None else class_names
@@ -139,33 +100,33 @@ def decision_boundary(
         offset=None if offset is None else as_number("offset", offset),
     ).reshape(across.shape)
 
-    ax = _axes(ax)
-    shades = LinearSegmentedColormap.from_list("classes", [_COLORS[0], "white", _COLORS[1]])
+    ax = axes(ax)
+    shades = LinearSegmentedColormap.from_list("classes", [COLORS[0], "white", COLORS[1]])
     ax.contourf(across, up, sigmoid(margins), np.linspace(0, 1, 11), cmap=shades, alpha=0.25)
     entries: dict[Artist, str] = {
         ax.scatter(
             points[rows, 0], points[rows, 1], color=color, marker=marker, edgecolors="white", lw=0.5
         ): name
-        for rows, color, marker, name in zip(masks, _COLORS, _MARKERS, names, strict=True)
+        for rows, color, marker, name in zip(masks, COLORS, _MARKERS, names, strict=True)
     }
     if margins.min() < 0 < margins.max():
         ax.contour(across, up, margins, [0.0], colors="black", linewidths=1.5)
     ax.set_xlabel(x_label, parse_math=False, usetex=False)
     ax.set_ylabel(y_label, parse_math=False, usetex=False)
-    _legend(ax, entries)
+    legend(ax, entries)
     return ax
 
 
 def cost_history(model: Model, *, label: str | None = None, ax: Axes | None = None) -> Axes:
     """The cost against the iteration. To compare fits, draw each on one Axes with a `label`."""
-    ax = _axes(ax)
+    ax = axes(ax)
     # Markers show a short history's steps, and would smear a long one.
     (line,) = ax.plot(model.history, marker="." if len(model.history) <= 60 else "")
     ax.set(xlabel="iteration", ylabel="cost J")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     ax.grid(alpha=0.3)
     if label is not None:
-        _legend(ax, {line: str(label)})
+        legend(ax, {line: str(label)})
     return ax
 
 
@@ -173,9 +134,9 @@ def sigmoid_curve(*, limit: float = 8.0, ax: Axes | None = None) -> Axes:
     """The sigmoid of the margins from -limit to limit."""
     if (limit := as_number("limit", limit)) <= 0:
         raise ValueError(f"limit must be positive, but is {limit}.")
-    ax = _axes(ax)
+    ax = axes(ax)
     margins = np.linspace(-limit, limit, _CURVE_POINTS)
-    ax.plot(margins, sigmoid(margins), color=_COLORS[1])
+    ax.plot(margins, sigmoid(margins), color=COLORS[1])
     ax.set(xlabel="margin z", ylabel="sigmoid(z) = 1 / (1 + exp(−z))", xlim=(-limit, limit))
     ax.set_yticks([0, 0.25, 0.5, 0.75, 1])
     ax.grid(alpha=0.3)
@@ -184,12 +145,12 @@ def sigmoid_curve(*, limit: float = 8.0, ax: Axes | None = None) -> Axes:
 
 def cost_curves(*, ax: Axes | None = None) -> Axes:
     """One row's cost against its predicted probability, for each label."""
-    ax = _axes(ax)
+    ax = axes(ax)
     # Even steps in the margin crowd the points at the ends, where the curves are steep.
     margins = np.linspace(-7, 7, _CURVE_POINTS)
-    (one,) = ax.plot(sigmoid(margins), -log_sigmoid(margins), color=_COLORS[1])
-    (zero,) = ax.plot(sigmoid(margins), -log_sigmoid(-margins), color=_COLORS[0], linestyle="--")
+    (one,) = ax.plot(sigmoid(margins), -log_sigmoid(margins), color=COLORS[1])
+    (zero,) = ax.plot(sigmoid(margins), -log_sigmoid(-margins), color=COLORS[0], linestyle="--")
     ax.set(xlabel="predicted probability p of y = 1", ylabel="cost", xlim=(0, 1), ylim=(0, 5))
     ax.grid(alpha=0.3)
-    _legend(ax, {one: "y = 1: −log(p)", zero: "y = 0: −log(1 − p)"}, "upper center")
+    legend(ax, {one: "y = 1: −log(p)", zero: "y = 0: −log(1 − p)"}, "upper center")
     return ax

@@ -1,0 +1,131 @@
+"""`fit_path`."""
+
+import pickle
+
+import numpy as np
+import pytest
+from optimality import Judge
+from penalised_cases import correlated, draw_labels, problem
+
+import fastlogreg as flr
+
+
+def rows(n_rows=300, n_columns=10, classes=2):
+    rng = np.random.default_rng(1)
+    X = correlated(rng, n_rows, n_columns)
+    return X, draw_labels(rng, X, classes)
+
+
+def assert_near_optima(X, y, path, points, **options):
+    for at in points:
+        model, strength = path.models[at], path.strengths[at]
+        options |= {"l1": strength * path.l1_ratio, "l2": strength * (1 - path.l1_ratio)}
+        judge, best = Judge(X, y, **options), flr.fit(X, y, init=model, tol=1e-12, **options)
+        assert judge.violation(best.coef, best.intercept) < 1e-5
+        reached = judge.objective(path.coefs[at], path.intercepts[at])
+        assert reached <= judge.objective(best.coef, best.intercept) * (1 + 1e-7)
+        assert model.objective == pytest.approx(reached, rel=1e-9)
+        assert model.converged
+
+
+@pytest.mark.parametrize("seed", range(100, 150))
+def test_every_point_is_near_its_optimum(seed):
+    X, y, options = problem(seed)
+    l1, l2 = options.pop("l1"), options.pop("l2")
+    path = flr.fit_path(X, y, l1_ratio=l1 / (l1 + l2), strengths=20, **options)
+    assert_near_optima(X, y, path, [0, 1, 9, 19], **options)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(40, 3000), (400, 2500), (20_000, 60)])
+def test_screening_misses_no_column(shape, order):
+    X, y = rows(*shape)
+    X = np.asarray(X, order=order)
+    path = flr.fit_path(X, y, strengths=40)
+    assert_near_optima(X, y, path, range(3, 40, 6))
+    assert np.array_equal(path.coefs, flr.fit_path(X, y, strengths=40, n_threads=1).coefs)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 0.3},
+        {"scale_penalty": True},
+        {"penalty_factor": np.arange(10.0)},
+        {"bounds": (0, None)},
+        {"fit_intercept": False},
+        {"class_weight": "balanced"},
+    ],
+)
+def test_the_top_is_the_least_strength_that_zeroes_all(classes, options):
+    path = flr.fit_path(*rows(classes=classes), strengths=2, min_ratio=0.999, **options)
+    penalised = path.coefs[..., options.get("penalty_factor", np.ones(10)) > 0]
+    assert not penalised[0].any()
+    assert penalised[1].any()
+
+
+def test_the_strengths():
+    X, y = rows()
+    top = np.abs(X.T @ (y - y.mean())).max()
+    np.testing.assert_allclose(flr.fit_path(X, y).strengths, np.geomspace(top, 1e-4 * top, 100))
+    ridge = flr.fit_path(X, y, l1_ratio=0, strengths=3, min_ratio=0.01)
+    np.testing.assert_allclose(ridge.strengths, [1000 * top, 100 * top, 10 * top])
+    wide = flr.fit_path(*rows(20, 50)).strengths
+    assert wide[-1] / wide[0] == pytest.approx(1e-2)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_the_default_path_reaches_columns_in_small_units(l1_ratio):
+    X, y = rows(2000)
+    X[:, np.argmax(np.abs(X.T @ (y - y.mean())))] *= 1e6
+    last = flr.fit_path(X, y, l1_ratio=l1_ratio).models[-1]
+    assert last.objective < 1.01 * flr.fit(X, y).objective
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_given_strengths_keep_their_order_and_may_be_zero(classes):
+    X, y = rows(classes=classes)
+    path = flr.fit_path(X, y, strengths=[1, 0, 30, 1], l1_ratio=0.5)
+    assert path.strengths.tolist() == [1, 0, 30, 1]
+    assert_near_optima(X, y, path, range(4))
+    assert path.coefs.shape == (4, *path.models[0].coef.shape)
+    assert np.array_equal(pickle.loads(pickle.dumps(path)).coefs[2], path.models[2].coef)
+
+
+def test_no_signal_and_no_columns():
+    for X in np.ones((6, 2)), np.empty((6, 0)):
+        path = flr.fit_path(X, [0, 1, 1] * 2, strengths=3)
+        assert not path.coefs.any()
+        np.testing.assert_allclose(path.intercepts, np.log(2))
+
+
+def test_one_warning_serves_a_whole_path():
+    X, y = rows()
+    X[:, 0] = (y == 1) & (np.arange(len(y)) < 20)
+    with pytest.warns(flr.SeparationWarning, match="column 0.*5 of the path's fits") as caught:
+        path = flr.fit_path(X, y, strengths=5, penalty_factor=np.arange(10) > 0)
+    assert [each.filename for each in caught] == [__file__]
+    assert not any(model.converged for model in path.models)
+    with pytest.warns(flr.SeparationWarning, match="1 of the path's fits"):
+        assert flr.fit_path(X, y, strengths=[1, 0]).models[0].converged
+    with pytest.warns(flr.ConvergenceWarning, match="max_iter"):
+        flr.fit_path(X, y, strengths=3, max_iter=1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"l1_ratio": 1.5}, "l1_ratio must be at most 1"),
+        ({"strengths": 0}, "strengths must be at least 1"),
+        ({"strengths": 2.5}, "strengths must be a count or a list"),
+        ({"strengths": []}, "strengths must be a count or a list"),
+        ({"strengths": [1, -1]}, "strengths must be finite and not negative"),
+        ({"strengths": [1], "min_ratio": 0.1}, "min_ratio needs a count"),
+        ({"min_ratio": 0}, "min_ratio must be over 0"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        flr.fit_path(*rows(), **options)
