@@ -56,6 +56,7 @@ class Gpu:
         self._functions: dict[Kernel, Any] = {}
         # Addresses by size. Finalizers may run at any moment, so this takes no lock.
         self._spare: dict[int, list[int]] = {}
+        self._spare_bytes = 0
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call the driver on this GPU, from any thread, and leave that thread's GPU as it is."""
@@ -81,6 +82,7 @@ class Gpu:
         size = 1 << max(8, (size - 1).bit_length()) if reused else max(1, size)
         try:
             address = self._spare.get(size if reused else 0, []).pop()
+            self._spare_bytes -= size
         except IndexError:
             address = self._new(size)
         return Block(address, lambda: self._keep(address, size) if reused else self._free(address))
@@ -97,11 +99,13 @@ class Gpu:
         )
 
     def _keep(self, address: int, size: int) -> None:
-        if size + sum(each * len(kept) for each, kept in self._spare.copy().items()) > _SPARE_BYTES:
+        if self._spare_bytes + size > _SPARE_BYTES:
             self._free_spare()
+        self._spare_bytes += size
         self._spare.setdefault(size, []).append(address)
 
     def _free_spare(self) -> None:
+        self._spare_bytes = 0
         for kept in self._spare.copy().values():
             with contextlib.suppress(IndexError):
                 while True:

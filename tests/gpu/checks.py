@@ -249,7 +249,8 @@ def test_a_fit_without_a_factor(monkeypatch, classes):
 def test_the_row_space():
     rows, _ = problem(5, 9)
     spaces = [
-        door.open_rows(Given(**rows), True, None).data.row_space(0.1) for door in (_cuda, _reading)
+        door.open_rows(Given(**rows), True, None).data.row_space(np.full(10, 0.1))
+        for door in (_cuda, _reading)
     ]
     at = np.linspace(-1, 1, spaces[1].data.features.width)
     assert_same_sums(*((*each.data.loss_and_gradient(at), each.expand(at)) for each in spaces))
