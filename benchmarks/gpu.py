@@ -60,7 +60,7 @@ def _time_passes(gpu, cases, size):
         n_rows = size // (width * itemsize)
         strides = (itemsize, n_rows * itemsize) if order == "F" else None
         X = DeviceArray(gpu, memory.address, (n_rows, width), strides, dtype, memory)
-        y = DeviceArray.upload(gpu, rng.integers(classes, size=n_rows, dtype="u1"))
+        y = DeviceArray.upload(gpu, rng.integers(classes, size=n_rows, dtype="u1").astype("f4"))
         coef = rng.normal(size=(classes, width)[classes == 2 :]) / width**0.5
         ours, copying = race(
             [
@@ -70,7 +70,7 @@ def _time_passes(gpu, cases, size):
             _ROUNDS,
         )
         # A copy reads each byte and writes it.
-        rates = X.size * itemsize / ours / 1e9, 2 * size / copying / 1e9
+        rates = (X.size * itemsize + 4 * n_rows) / ours / 1e9, 2 * size / copying / 1e9
         cells = f"{1e3 * ours:.2f}", *(f"{rate:.0f}" for rate in rates)
         _row(f"{n_rows:,} x {width}", dtype, classes, order, *cells, f"{rates[0] / rates[1]:.0%}")
 
@@ -155,14 +155,15 @@ def main(arguments=None):
     parser.add_argument("--no-checks", action="store_true", help="time alone")
     parser.add_argument("--toy", action="store_true", help="tiny sizes, to test this script")
     options, gpu = parser.parse_args(arguments), gpu_for()
-    if not options.no_checks:
-        checks = Path(__file__).parents[1] / "tests/gpu/checks.py"
-        subprocess.run([sys.executable, "-m", "pytest", "-q", checks], check=True)
+    checks = sys.executable, "-m", "pytest", "-q", Path(__file__).parents[1] / "tests/gpu/checks.py"
+    failed = not options.no_checks and subprocess.run(checks, check=False).returncode
     print(gpu.call(driver.cuDeviceGetName, 64, gpu.ordinal).partition(b"\0")[0].decode())
     _time_passes(gpu, *((PASSES[-3::2], 2**12) if options.toy else (PASSES, _PASS_BYTES)))
     problem = _time_fits(gpu, *((40, 2) if options.toy else (5_000_000, 128)))
     if find_spec("torch") and not options.toy:
         _race_torch(*problem)
+    if failed:
+        sys.exit("Some checks failed: see above.")
 
 
 if __name__ == "__main__":

@@ -68,13 +68,13 @@ def _shaped_like(array: DeviceArray) -> Any:
 
 
 def _table(X: Any, n_threads: int | None, *, allow_empty: bool = False) -> DeviceTable:
-    if isinstance(matrix := _adopt("X", X), DeviceArray):
+    matrix, names = _adopt("X", X), None
+    if isinstance(matrix, DeviceArray):
         as_matrix(_shaped_like(matrix), allow_empty=allow_empty)
-        names = None
-    else:
+    elif not hasattr(matrix, "tocsr"):
         matrix, names = read_matrix(matrix, n_threads)
     if hasattr(matrix, "tocsr"):
-        raise TypeError("X is sparse, but the GPU takes dense arrays only. Leave device out.")
+        raise TypeError("X is sparse, but the GPU takes dense arrays only. Use the CPU.")
     if matrix.dtype not in (np.float32, np.float64):
         raise TypeError(
             f"X is {matrix.dtype}, but the GPU takes float32 or float64. Convert it first."

@@ -58,13 +58,16 @@ class Gpu:
         self._spare: dict[int, list[int]] = {}
         self._spare_bytes = 0
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call the driver on this GPU, from any thread, and leave that thread's GPU as it is."""
+    def __enter__(self) -> None:
+        """Make this the thread's GPU, for the moment."""
         _checked(driver.cuCtxPushCurrent, self._context)
-        try:
+
+    def __exit__(self, *error: object) -> None:
+        driver.cuCtxPopCurrent()
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        with self:
             return _checked(function, *args)
-        finally:
-            driver.cuCtxPopCurrent()
 
     def finish(self) -> None:
         self.call(driver.cuStreamSynchronize, _STREAM)
@@ -130,7 +133,8 @@ class Gpu:
     def launch(self, kernel: Kernel, blocks: int, *args: Any) -> None:
         """Each argument is a number, a tuple of integers, or has such a tuple as its `strided`."""
         if kernel not in self._functions:
-            module = self.call(driver.cuModuleLoadData, machine_code(kernel, self._capability))
+            with self:  # or the compiler would start the first GPU, and leave it current
+                module = _checked(driver.cuModuleLoadData, machine_code(kernel, self._capability))
             self._functions[kernel] = self.call(driver.cuModuleGetFunction, module, b"kernel")
         numbers: list[Any] = []
         for arg in args:

@@ -402,6 +402,12 @@ def test_what_the_gpu_does_not_take_is_refused_by_name():
     ]:
         with pytest.raises(error, match=message):
             flr.fit(matrix, y, device="cuda")
+    for option in ({"l1": 1.0}, {"bounds": (0, 1)}):
+        with pytest.raises(ValueError, match=f"{next(iter(option))} .* on a GPU"):
+            flr.fit(Foreign(X), y, **option)
+    for function in (flr.fit_path, flr.fit_cv, flr.infer):
+        with pytest.raises(ValueError, match=f"{function.__name__} .* on a GPU"):
+            function(Foreign(X), y)
     with pytest.raises(ValueError, match="only one class, 1"):
         flr.fit(Foreign(X), Foreign([1] * 4))
     with pytest.raises(ValueError, match="device is 'cpu', but X is on a GPU"):

@@ -36,7 +36,6 @@ class Driver:
 
     def __init__(self):
         self.blocks, self.starts, self.calls, self.capacity = {}, [], [], 2**31
-        self.downloaded, self.uploaded = 0, 0
         self._thread, self._launching = threading.local(), threading.Lock()
 
     @property
@@ -111,13 +110,11 @@ class Driver:
     def cuMemcpyHtoDAsync(self, target, source, size, stream):
         assert self.check(target, size) == self.contexts[-1]
         ctypes.memmove(target, source, size)
-        self.uploaded += size
         return (SUCCESS,)
 
     def cuMemcpyDtoHAsync(self, target, source, size, stream):
         assert self.check(source, size) == self.contexts[-1]
         ctypes.memmove(target, source, size)
-        self.downloaded += size
         return (SUCCESS,)
 
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
@@ -221,6 +218,11 @@ def _run_block(manager, block, *args):
         assert len(set(stops)) == 1, f"threads stopped at lines {set(stops)}"
 
 
+def _compile(kernel, capability):
+    assert driver.contexts, "the compiler would pick a GPU of its own"
+    return kernel
+
+
 simulation.BlockManager.run = _run_block
 _jit, cuda.jit = cuda.jit, lambda function, **_: function
 sys.modules["numba.cuda.extending"] = types.SimpleNamespace(intrinsic=_intrinsic)
@@ -232,4 +234,4 @@ for _name in ("fabs", "fma"):  # the C library stands in for NVIDIA's
 from fastlogreg._kernels.cuda import toolkit  # noqa: E402
 
 toolkit.THREADS = int(os.environ.get("SIMULATED_THREADS", "16"))
-toolkit.driver, toolkit.machine_code = driver, lambda kernel, capability: kernel
+toolkit.driver, toolkit.machine_code = driver, _compile
