@@ -11,6 +11,7 @@ from ._data.device_array import DeviceArray
 from ._data.device_table import DeviceSweep, DeviceTable
 from ._data.rows import Outcomes
 from ._data.table import NOTHING
+from ._functions import objective_from, require_outcomes
 from ._gpu import Gpu, gpu_for
 from ._inputs import (
     LEAST_TOTAL_WEIGHT,
@@ -21,14 +22,10 @@ from ._inputs import (
     optional_offsets,
     optional_per_row,
     require_aligned,
-    require_class_indices,
     require_finite_offsets,
-    require_unit_interval,
-    require_weights,
 )
 from ._kernels.cuda.sweep import LIKELIEST
-from ._kernels.sweep import LOSS, LOSS_SUM, MARGINS, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
-from ._kernels.vectors import add_ridge
+from ._kernels.sweep import LOSS, MARGINS, OFFSET_FLAG
 from ._labels import read_outcomes
 from ._model import Model
 from ._reading import read_matrix
@@ -89,7 +86,7 @@ def _per_row(table: DeviceTable, name: str, value: Any, check: Callable[[Any], A
     if not isinstance(value := _adopt(name, value, table.gpu), DeviceArray):
         return table.hold(check(value))
     checked = check(_shaped_like(value))
-    return table.hold(value.view(slice(None), 0) if checked.ndim < value.ndim else value)
+    return table.hold(value.view(columns=0) if checked.ndim < value.ndim else value)
 
 
 def _labels(table: DeviceTable, y: Any) -> DeviceArray:
@@ -157,7 +154,7 @@ def open_rows(given: Given, fit_intercept: bool, n_threads: int | None) -> Opene
     )
     outcomes.offsets = offsets = _offsets(table, given.offset, outcomes.n_outputs)
     if offsets is not NOTHING and math.isnan(offsets.survey()[0]):
-        require_finite_offsets(np.asarray(offsets))
+        require_finite_offsets(offsets)
     storage = DeviceBinary if outcomes.n_outputs == 1 else DeviceSoftmax
     data = storage(table, outcomes, fit_intercept, n_threads)
     return Opened(data, classes, table.names, table.dtype is np.float32, given.offset is not None)
@@ -175,27 +172,9 @@ def loss_and_gradient(
     offsets = _offsets(table, given.offset, parameters.size // (1 + table.n_features))
 
     totals, gradient = DeviceSweep(table, LOSS, parameters, labels, weights, offsets).sums()
+    require_outcomes(totals, parameters, labels, weights)
     gradient = gradient.reshape(parameters.shape)
-    loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
-    if totals[RANGE_FLAG] != 0 or not LEAST_TOTAL_WEIGHT <= total < math.inf:
-        if parameters.ndim == 1:
-            require_unit_interval(np.asarray(labels))
-        else:
-            require_class_indices(np.asarray(labels), len(parameters))
-        require_weights(np.asarray(weights), total)
-    if totals[OFFSET_FLAG] != 0:
-        require_finite_offsets(np.asarray(offsets))
-    if not (math.isfinite(loss) and np.isfinite(gradient).all()):
-        table.require_finite()
-        raise ValueError(
-            "X, coef or sample_weight is too large: the loss or its gradient overflows."
-        )
-    if l2:
-        parameters[..., 0] = 0.0
-        loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
-    with np.errstate(under="ignore"):
-        by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
-    return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)
+    return objective_from(totals, gradient, parameters, l2, table, offsets)
 
 
 def predict(
@@ -213,7 +192,7 @@ def predict(
     sweep = DeviceSweep(table, LIKELIEST if labels else mode, parameters, offsets=offsets)
     if table.n_rows and sweep.fill(result)[OFFSET_FLAG] != 0:
         table.require_finite()
-        require_finite_offsets(np.asarray(offsets))
+        require_finite_offsets(offsets)
         raise ValueError("X is too large: its product with the coefficients overflows.")
     if labels:
         if model.classes.dtype.kind not in "fiub" or model.classes.itemsize > 8:

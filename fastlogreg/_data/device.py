@@ -94,7 +94,7 @@ class _OnDevice(InMemoryData):
                 break
             rate = wanted
             found = run()
-        ends = np.asarray(found.view(slice(None), 2)).cumsum()
+        ends = np.asarray(found.view(columns=2)).cumsum()
         kept = DeviceArray.empty(gpu, (int(ends[-1]), 2))
         run(DeviceArray.upload(gpu, np.concatenate(([0.0], ends))), kept)
         return kept
@@ -157,11 +157,8 @@ class _OnDevice(InMemoryData):
         offsets = cast("DeviceArray", self.outcomes.offsets)
         if offsets.dtype.kind != "f":
             return super()._mean_offset()
-        address, down, across, _ = offsets.strided
-        shape = self.n_rows, offsets.width
-        table = DeviceTable(
-            DeviceArray(offsets.gpu, address, shape, (down, across), offsets.dtype, offsets)
-        )
+        steps = offsets.strided.down, offsets.strided.across
+        table = DeviceTable(offsets.laid_out((self.n_rows, offsets.width), steps))
         unused = np.zeros(1 + offsets.width)
         _, (sums,) = DeviceSweep(table, COMBINATION, unused, weights=self.outcomes.weights).sums()
         return sums[1:].reshape(offsets.shape[1:]) / self.total_weight
@@ -203,7 +200,7 @@ class DeviceSoftmax(_OnDevice, SoftmaxData):
         curvatures = self._at(CURVATURE, parameters, self.outcomes.weights)
         # At zero, a binary row's curvature is a quarter of its weight, so the total is a quarter.
         totals, origin = (self.total_weight / 4, 0.0), np.zeros(self.features.width)
-        columns = (curvatures.view(slice(None), at) for at in range(self.n_outputs))
+        columns = (curvatures.view(columns=at) for at in range(self.n_outputs))
         return [
             (self._as(DeviceBinary, self.table, Outcomes(NOTHING, each, NOTHING, totals)), origin)
             for each in columns

@@ -1,9 +1,11 @@
 """An array in a GPU's memory, and the small jobs that kernels do on one."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from .._gpu import Gpu
@@ -12,7 +14,7 @@ from .._kernels.cuda.memory import READABLE
 from .._kernels.cuda.toolkit import THREADS, Kernel, Strided
 from .._types import Array, Floats
 
-ABSENT = Strided(0, 0, 0, 0)
+ABSENT, ALL = Strided(0, 0, 0, 0), slice(None)
 
 _KINDS = {dtype: kind for kind, dtype in enumerate(READABLE)}
 # A host array that is not contiguous is copied in pieces of this size.
@@ -22,11 +24,11 @@ _ROWS_PER_THREAD, _JOB_BLOCKS = 16, 128
 _JOB_RESULTS = 2**21
 
 
-class DeviceArray:
+class DeviceArray(NDArrayOperatorsMixin):
     """A vector or a matrix on a GPU.
 
-    `cupy.asarray` and `torch.as_tensor` take it where it lies. `np.asarray` and indexing copy
-    values to the host.
+    `cupy.asarray` and `torch.as_tensor` take it where it lies. `np.asarray`, indexing and
+    operators copy values to the host.
     """
 
     def __init__(
@@ -54,17 +56,14 @@ class DeviceArray:
     @classmethod
     def upload(cls, gpu: Gpu, values: Array) -> "DeviceArray":
         """A copy that keeps column order. A broadcast number takes the memory of one."""
-        if values.size and not any(values.strides):
-            one = cls.upload(gpu, np.array([values.flat[0]], values.dtype))
-            return cls(gpu, one.strided.address, values.shape, (0, 0), values.dtype, one)
+        if values.size > 1 and not any(values.strides):
+            return cls.upload(gpu, values.flat[:1]).laid_out(values.shape, (0, 0))
         array = cls.empty(gpu, values.shape, values.dtype)
         if values.flags.c_contiguous or values.flags.f_contiguous:
             gpu.upload(values, array.strided.address)
-            if not values.flags.c_contiguous:
-                return cls(
-                    gpu, array.strided.address, values.shape, values.strides, values.dtype, array
-                )
-            return array
+            return (
+                array if values.flags.c_contiguous else array.laid_out(values.shape, values.strides)
+            )
         step = max(1, _PIECE_BYTES // array.strided.down)
         for start in range(0, len(values), step):
             piece = np.ascontiguousarray(values[start : start + step])
@@ -73,6 +72,9 @@ class DeviceArray:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, gpu={self.gpu.ordinal})"
@@ -99,32 +101,29 @@ class DeviceArray:
         self.gpu.download(source.strided.address, values := np.empty(self.shape, self.dtype))
         return np.asarray(values, dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(each, DeviceArray) for each in options.get("out", ())):
+            return NotImplemented
+        on_host = (np.asarray(each) if isinstance(each, DeviceArray) else each for each in inputs)
+        return getattr(ufunc, method)(*on_host, **options)
+
     def __getitem__(self, key: Any) -> Any:
         """As in NumPy, for slices, integers and one list of indices."""
         keys = key if isinstance(key, tuple) else (key,)
         if len(keys) > self.ndim or sum(map(np.ndim, keys)) > 1:
             raise IndexError("Too many indices, or lists of them, for a DeviceArray.")
-        slices = [slice(None), slice(None)]
-        picks: list[DeviceArray | None] = [None, None]
-        for axis, each in enumerate(keys):
-            if isinstance(each, slice):
-                slices[axis] = each
-                continue
-            indices, length = np.asarray(each), self.shape[axis]
-            inside = (
-                indices.dtype.kind in "iu" and ((indices >= -length) & (indices < length)).all()
-            )
-            if not inside:
-                raise IndexError(f"{each!r} is not an index of {length} values in a DeviceArray.")
-            picks[axis] = self.upload(self.gpu, np.atleast_1d(indices).astype(np.int64) % length)
-        view = self.view(*slices)
-        values = np.asarray(view if picks == [None, None] else view.take(*picks))
-        return values[
-            tuple(
-                0 if np.ndim(each) == 0 and type(each) is not slice else slice(None)
-                for each in keys
-            )
-        ]
+        view, picks = self.view(*(each if type(each) is slice else ALL for each in keys)), {}
+        for axis, (each, length) in enumerate(zip(keys, self.shape, strict=False)):
+            if type(each) is not slice:
+                indices = np.atleast_1d(each)
+                if (
+                    indices.dtype.kind not in "iu"
+                    or ((indices < -length) | (indices >= length)).any()
+                ):
+                    raise IndexError(f"{each!r} is not an index of {length} values.")
+                picks[axis] = self.upload(self.gpu, indices.astype(np.int64) % length)
+        values = np.asarray(view.take(picks.get(0), picks.get(1)) if picks else view)
+        return values[tuple(ALL if type(each) is slice or np.ndim(each) else 0 for each in keys)]
 
     def _contiguous(self) -> bool:
         _, down, across, _ = self.strided
@@ -133,7 +132,13 @@ class DeviceArray:
             self.size <= self.width or down == self.width * itemsize
         )
 
-    def view(self, rows: slice, columns: slice | int = slice(None)) -> "DeviceArray":
+    def laid_out(
+        self, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
+    ) -> "DeviceArray":
+        """The same memory in another shape."""
+        return DeviceArray(self.gpu, self.strided.address, shape, strides, self.dtype, self)
+
+    def view(self, rows: slice = ALL, columns: slice | int = ALL) -> "DeviceArray":
         """The same memory. One column gives a vector."""
         address, down, across, _ = self.strided
         shape = [len(kept := range(len(self))[rows])]
@@ -154,10 +159,8 @@ class DeviceArray:
         exported: bool = False,
     ) -> "DeviceArray":
         """A contiguous copy of the rows `indices - first` and those columns, or of all."""
-        count, width = (
-            len(self if indices is None else indices),
-            self.width if columns is None else len(columns),
-        )
+        count = len(self if indices is None else indices)
+        width = self.width if columns is None else len(columns)
         out = self.empty(self.gpu, (count, width)[: self.ndim], self.dtype, exported=exported)
         if out.size:
             blocks = min(-(-out.size // THREADS), 16 * self.gpu.multiprocessors)

@@ -12,12 +12,11 @@ from .._kernels.sweep import GRADIENT, MARGINS
 from .._threads import map_slices
 from .._types import Array, Floats, PerRow
 from .dense_table import DenseTable
-from .device_array import DeviceArray, strided
+from .device_array import ALL, DeviceArray, strided
 from .table import NOTHING, Table, describe, non_finite
 
 T = TypeVar("T")
 
-_ALL = slice(None)
 # Very many parameters get fewer blocks, so that their partial sums stay under this.
 _ROOM_BYTES = 2**28
 # Values that the host works on at a time, where it needs one for each row and class.
@@ -34,16 +33,20 @@ class DeviceTable:
         self.X, self.gpu, self.dtype, self.names = X, X.gpu, X.dtype.type, names
         (self.n_rows, self.n_features), self.n_entries = X.shape, X.size
         # Kernels read at least one column.
-        self.readable = X if X.width else self.hold(np.broadcast_to(X.dtype.type(0), 1))
+        self.readable = X
+        if not X.width:
+            self.readable = DeviceArray.upload(X.gpu, np.zeros(1, X.dtype)).laid_out(
+                X.shape, (0, 0)
+            )
         self._room: dict[str, DeviceArray] = {}
 
-    def hold(self, values: PerRow, rows: slice = _ALL) -> Any:
+    def hold(self, values: PerRow, rows: slice = ALL) -> Any:
         """Those rows of a vector or a matrix, on the device and in a type that kernels read."""
         if values is NOTHING:
             return values
         if isinstance(values, DeviceArray) and values.dtype in READABLE:
-            return values if rows is _ALL else values.view(rows)
-        found = values[slice(0, self.n_rows) if rows is _ALL else rows]
+            return values if rows is ALL else values.view(rows)
+        found = values[slice(0, self.n_rows) if rows is ALL else rows]
         return DeviceArray.upload(
             self.gpu, found if found.dtype in READABLE else found.astype(float)
         )
@@ -53,8 +56,7 @@ class DeviceTable:
         if name not in self._room or self._room[name].size < shape[0] * shape[1]:
             self._room.pop(name, None)
             self._room[name] = DeviceArray.empty(self.gpu, shape)
-        kept = self._room[name]
-        return DeviceArray(self.gpu, kept.strided.address, shape, None, float, kept)
+        return self._room[name].laid_out(shape)
 
     def sweep(
         self,
@@ -121,7 +123,7 @@ class DeviceSweep:
             laid_out[-1, 1 : 1 + features] = shift[:features]
         self._parameters = DeviceArray.upload(table.gpu, laid_out)
 
-    def _run(self, out: DeviceArray | None, rows: slice = _ALL) -> DeviceArray:
+    def _run(self, out: DeviceArray | None, rows: slice = ALL) -> DeviceArray:
         """Start the kernel, and return its partial sums."""
         table, tiling, outputs = self._table, self._tiling, self._outputs
         count, many = len(range(table.n_rows)[rows]), outputs > 1
@@ -131,7 +133,7 @@ class DeviceSweep:
         blocks = max(1, min(-(-count // tiling.height), resident, affordable))
         sums = table.room("sums", (blocks * tiling.groups, width))
         margins = table.room("margins", (blocks * outputs, tiling.height)) if many else None
-        X = table.readable if rows is _ALL or not table.n_features else table.X.view(rows)
+        X = table.readable if rows is ALL else table.readable.view(rows)
         per_row = [table.hold(each, rows) for each in self._per_row]
         table.gpu.launch(
             sweep_for(X.dtype.itemsize, many),
@@ -151,11 +153,11 @@ class DeviceSweep:
         """Write the values of each row, and return the totals."""
         return self._run(out).add_up()
 
-    def on_device(self, rows: slice = _ALL) -> DeviceArray:
+    def on_device(self, rows: slice = ALL) -> DeviceArray:
         """The value of each row and output."""
         shape = len(range(self._table.n_rows)[rows]), self._outputs
         self._run(out := DeviceArray.empty(self._table.gpu, shape), rows)
         return out
 
     def values(self, rows: slice | None = None) -> Floats:
-        return np.asarray(self.on_device(rows or _ALL))
+        return np.asarray(self.on_device(rows or ALL))

@@ -338,6 +338,8 @@ def test_a_result_is_indexed_as_in_numpy():
     for key in (4, [True] * 4, ([0], [1]), (0, 0, 0), 0.5):
         with pytest.raises(IndexError):
             array[key]
+    assert (array == values).all()
+    assert_array_equal(list(array), values)
     with pytest.raises(TypeError, match=r"np\.asarray"):
         pickle.dumps(array)
 
