@@ -27,6 +27,8 @@ def _require_range(indices: Array, axis: str, count: int) -> None:
 
 def as_csr(X: Any) -> Any:
     """X itself if it is CSR, whose column indices the kernels check as they go; else a copy."""
+    if hasattr(X, "to_scipy_sparse"):  # PyData's COO, the usual block of a sparse Dask array
+        X = X.to_scipy_sparse()
     if X.dtype.kind not in "fiub":
         held = "complex values" if X.dtype.kind == "c" else X.dtype
         raise TypeError(f"X must hold real numbers, but holds {held}.")

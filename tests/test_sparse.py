@@ -11,6 +11,7 @@ from scipy import sparse
 
 import fastlogreg as flr
 from fastlogreg import reference
+from fastlogreg._data.sparse_table import SparseTable
 
 PREDICTIONS = ["decision_function", "predict_proba", "predict_log_proba", "predict"]
 CALLS = ["fit", "gradient_descent", "loss_and_gradient", *PREDICTIONS]
@@ -336,6 +337,12 @@ def test_one_hot_fields_save_half_the_passes(monkeypatch, classes, hashed, dtype
     assert (model.converged, plain.converged) == (True, True)
     assert_allclose(model.objective, plain.objective, rtol=1e-10)
     assert model.n_passes < plain.n_passes / 2
+
+
+def test_a_long_sum_of_equal_weights_keeps_its_accuracy():
+    table, rows = SparseTable(sparse.csr_array(np.ones((21_000, 1))), 1), np.arange(21_000)
+    products = table.pair_products(rows, np.full(21_000, 1 / 21_000), np.zeros(1), np.ones(1))
+    assert_allclose(products[:2, :2], 1.0, rtol=1e-15)
 
 
 def test_proportions():

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -159,18 +160,21 @@ class SparseTable(Table):
         affordable = min(_PRIVATE_GRAM_BYTES // (8 * width**2), len(rows) * cycles / width**2 / 16)
         groups = max(1, min(_MAX_GROUPS, int(affordable), int(len(rows) * cycles / 2**19)))
         step = max(1, int(_PAIRS_PER_CALL / cycles))
+        # Equal weights would all round the same way in a long sum. As powers of two, none does.
+        unit = math.frexp(weights.max(initial=0.0))[0] or 1.0
 
         def sum_group(group: int) -> Floats:
             half, last = np.zeros((width, width)), len(rows) * (group + 1) // groups
             for first in range(len(rows) * group // groups, last, step):
                 run = slice(first, min(first + step, last))
-                add_pair_products(*self.picked(rows[run], center), weights[run], scale, half)
+                add_pair_products(*self.picked(rows[run], center), weights[run] / unit, scale, half)
             return half
 
         threads = threads_for(len(rows) * cycles, self.n_threads)
         half, *others = parallel_map(sum_group, groups, threads)
         for other in others:
             half += other
+        half *= unit
         return half + half.T
 
     def survey(self, weights: PerRow) -> Survey:

@@ -35,6 +35,9 @@ DEAR = 60
 # A preconditioner serves for a third of a new one's cost in steps, at least. In sparse data rare
 # columns soon make any Hessian stale, so it serves for the whole cost, up to this many.
 _SPARSE_STEPS = 5
+# A fit is hard once its steps have cost as much as a factor, within these limits. Steps would then
+# run out before time does, so a factor counts as cheap, and may be this wide.
+_HARD_STEPS, _HARD_COST, _HARD_SQUARE = (200, 600), 15, 4096
 # A sketch of m rows costs m² / 10n passes to build and 2m / n to apply, and holds m / n of X.
 _SKETCH_SQUARE, _SKETCH_SHARE, _LEAST_SKETCH = 40, 12, 8
 # Classes share a pass and have a sketch each, which makes sketches dearer.
@@ -119,6 +122,7 @@ class Plan:
         affordable = _HESSIAN_PASSES * _pass_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         self.factors, self._literal = can_factor(data), False
+        self._hard = False
         self._fields: list[Fields | None] = []  # sought once
 
     def _row_cycles(self) -> float:
@@ -174,12 +178,22 @@ class Plan:
             return self.factor(source, point, previous, damped=damped)
         return factored
 
+    def note_steps(self, steps: int) -> None:
+        """Hear how many steps the fit has taken."""
+        fewest, most = _HARD_STEPS
+        if steps >= fewest and not self._hard and steps >= min(most, self.cost()):
+            self._hard = True
+            self.factors |= _size(self.objective.data) <= _HARD_SQUARE
+
     def pays(self, remaining: float, decrement: float, wanted: float, age: int) -> bool:
         """Whether a new factor would save more than it costs of the `remaining` steps.
 
         The decrements are relative, and the preconditioner is `age` steps old.
         """
-        if not self.factors or remaining < (cost := self.cost()) + 1:
+        if not self.factors:
+            return False
+        cost = min(self.cost(), _HARD_COST) if self._hard else self.cost()
+        if remaining < cost + 1:
             return False
         if age < max(cost / 3, min(cost, _SPARSE_STEPS) * self.objective.data.sparse):
             return False

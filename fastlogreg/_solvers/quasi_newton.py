@@ -39,7 +39,7 @@ class QuasiNewton:
 
     def __init__(self, plan: Plan, point: Point, model: Preconditioner | None = None) -> None:
         self.plan, self.point = plan, point
-        self._length = 1.0
+        self._length, self._steps = 1.0, 0
         self._adopt(model or plan.first(point))
 
     def _adopt(self, model: Preconditioner, *, keep_secants: bool = False) -> None:
@@ -114,7 +114,8 @@ class QuasiNewton:
         self._secants.remember(self.point, found[0])
         self.point, self._length = found
         self._aim()
-        self.age += 1
+        self.age, self._steps = self.age + 1, self._steps + 1
+        self.plan.note_steps(self._steps)
         # One step says little of a slow method's rate, so older preconditioners average it.
         weight = max(0.1, min(1.0, 3 / self.age))
         self.rate = (

@@ -238,3 +238,10 @@ def test_a_fit_cut_short_claims_nothing_false(seed):
             assert_within_tol(case, model, options["tol"])
         elif warned[0] is flr.SeparationWarning:
             assert case.separated
+
+
+@pytest.mark.parametrize("seed", [1031, 1100])
+def test_a_slow_diagonal_gives_way_to_factors_before_the_steps_run_out(seed):
+    """Nearly separable, in raw units, and with a factor that costs a thousand passes."""
+    case, options = random_stored_case(seed, (12, 120), (260, 400), (3, 5))
+    assert_optimal(case if case.l2 else replace(case, l2=10.0), **options)
