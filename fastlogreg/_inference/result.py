@@ -281,7 +281,7 @@ class Inference:
         ax: "Axes | None" = None,
     ) -> "Axes":
         """The odds ratios of the features, or of `terms`, with their intervals, on a log scale."""
-        from .forest import forest_plot
+        from ..plot import forest_plot
 
         return forest_plot(self, level, method, terms=terms, ax=ax)
 

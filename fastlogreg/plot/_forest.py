@@ -1,16 +1,13 @@
-"""The forest plot. It needs the `plot` extra."""
-
-from typing import TYPE_CHECKING
+"""The forest plot."""
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from .checks import as_terms
-from .summary import printable
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from .result import Inference, Method, Terms
+from .._inference.checks import as_terms
+from .._inference.result import Inference, Method, Terms
+from .._inference.summary import printable
+from ._canvas import COLORS, axes
 
 # matplotlib's logarithmic ticks overflow well before float64 does.
 _WIDEST_LOG_ODDS = 200
@@ -21,19 +18,14 @@ _BORDER, _ROW, _TALLEST = 1.0, 0.3, 60.0
 
 
 def forest_plot(
-    inference: "Inference",
+    inference: Inference,
     level: float = 0.95,
-    method: "Method" = "wald",
+    method: Method = "wald",
     *,
-    terms: "Terms" = None,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    terms: Terms = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The odds ratios of the features, or of `terms`, with their intervals, on a log scale."""
-    from ..plot import _COLORS, _axes  # that module imports this one
-
-    # isort: split
-    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
-
     places = as_terms(terms, inference.names)
     if terms is None:
         places = places[len(places) - len(inference.model.coef) :]
@@ -46,14 +38,14 @@ def forest_plot(
             f"The odds ratio of {names[wide.argmax()]!r} is too far from 1 to be drawn. Put that "
             "column in other units, or leave it out with terms."
         )
-    rows, drawn = np.arange(len(places)), _axes(ax)
+    rows, drawn = np.arange(len(places)), axes(ax)
     if ax is None:
         height = min(_BORDER + _ROW * max(3, len(rows)), _TALLEST)
         drawn.figure.figure.set_figheight(height)
     drawn.set(xscale="log", xlabel=f"odds ratio, with its {100 * level:g}% interval")
     drawn.axvline(1.0, color="gray", linewidth=1)
-    drawn.hlines(rows, *np.exp(bounds).T, color=_COLORS[1])
-    drawn.plot(inference.odds_ratios[places], rows, "s", color=_COLORS[1])
+    drawn.hlines(rows, *np.exp(bounds).T, color=COLORS[1])
+    drawn.plot(inference.odds_ratios[places], rows, "s", color=COLORS[1])
     labels = [
         f"{name} (aliased)" if aliased else name
         for name, aliased in zip(names, inference.aliased[places], strict=True)
