@@ -16,9 +16,9 @@ from .penalty import Penalty
 from .separation import bounded_runaway
 
 # A matrix serves up to the first size, and up to the second while it has few entries for each cycle
-# of a pass. Up to the third it takes over from a coordinate descent that struggles.
+# of a pass. Up to the third it takes over once a step without it has cost as much.
 _CHEAP_MATRIX, _LARGEST_MATRIX, _ENTRIES_PER_CYCLE, _BEARABLE_MATRIX = 300, 4096, 3, 2048
-_CUBE_PER_CYCLE = 200
+_CUBE_PER_CYCLE, _PASS_OVERHEAD = 200, 200e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
 # Curvatures are within a factor e^move of the model's while no margin has moved more than that.
@@ -27,8 +27,8 @@ _MAX_MOVE = 0.5
 SLOPE_ALLOWANCE = 30.0
 # A line search that cuts a step to less than this shows curvature missing from the model.
 _SHORT_STEP = 0.2
-# A current model shrinks the gain by this factor in a step.
-_GOOD_RATE = 0.01
+# A current model shrinks the gain by the first factor in a step. At the second, many are to come.
+_GOOD_RATE, _SLOW_RATE = 0.01, 0.4
 # Under this relative gain the Hessian barely moves, so a slow one has too few rows.
 _SETTLED = 1e-5
 # Rare columns' curvatures fall in step with the strength, and steps in the others do not show it.
@@ -44,6 +44,14 @@ def prefers_matrix(data: Data) -> bool:
         # Descent on sparse columns is seldom slow, so a factor has to be cheap.
         affordable = min(affordable, (_CUBE_PER_CYCLE * data.pass_cycles()) ** (1 / 3))
     return size <= max(_CHEAP_MATRIX, min(_LARGEST_MATRIX, affordable))
+
+
+def _passes_for_matrix(data: Data) -> float:
+    """What an exact matrix and its factor would cost."""
+    if (size := len(data.columns.scale)) > _BEARABLE_MATRIX:
+        return math.inf
+    cycles = data.n_rows * data.hessian_row_cycles(True) + size**2 * (size / 40 + 30)
+    return cycles / (data.pass_cycles() + _PASS_OVERHEAD)
 
 
 class ProximalNewton:
@@ -63,9 +71,8 @@ class ProximalNewton:
 
     def _aim(self, penalty: Penalty, enough: float) -> tuple[Floats, float]:
         model, strength = self._model, penalty.l1 + penalty.l2
-        if isinstance(model, ColumnModel) and model.struggles:  # noqa: SIM102
-            if len(self.point.parameters) <= _BEARABLE_MATRIX:
-                self._model, self._built_at = MatrixModel(self.data), None
+        if isinstance(model, ColumnModel) and model.passes > _passes_for_matrix(self.data):
+            self._model, self._built_at = MatrixModel(self.data), None
         stale = penalty.l1 > 0 and self._built_for > _STALE_STRENGTH * strength
         if self._built_at is None or stale:
             self._model.build(self.point, penalty)
@@ -173,8 +180,9 @@ class ProximalNewton:
                 stop_reason = stop_reason or "stalled"
             # A new model is due once the steps that it would have saved have cost as much.
             self._corrections += gain > _GOOD_RATE * last_gain
+            slow = steps > 2 and gain > _SLOW_RATE * last_gain
             steps, last_gain = steps + 1, gain
-            if self._corrections > self._model.cost and gain > 100 * allowed:
+            if self._corrections * (1 + 2 * slow) > self._model.cost and gain > 100 * allowed:
                 if steps > self._model.cost and gain < _SETTLED * value:
                     self._model.refine()
                 self._built_at = None
