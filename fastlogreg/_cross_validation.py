@@ -1,5 +1,7 @@
 """`fit_cv`: choose a strength by cross-validation."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
@@ -21,6 +23,8 @@ from ._types import Floats, MatrixLike
 from ._warnings import warn_once
 
 _CHOICES = ("best", "one_standard_error")
+# Default strengths are stretched while their last tenth gains this share of the score.
+_REAL_GAIN, _MAX_EXTENSIONS = 2e-3, 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +69,15 @@ def _summarise(fold_scores: Floats, weights: Floats, scoring: str) -> tuple[Floa
         )
     scores, shares = fold_scores[scored], (weights[scored] / weights[scored].sum())[:, None]
     mean = (shares * scores).sum(axis=0)
-    return mean, np.sqrt((shares * (scores - mean) ** 2).sum(axis=0) / max(1, len(scores) - 1))
+    return mean, np.sqrt(
+        (shares * (scores - mean) ** 2).sum(axis=0) / (len(scores) - 1 or math.nan)
+    )
+
+
+def _improving(losses: Floats) -> bool:
+    """Whether the best is the last, and the end of the path still gained."""
+    gain = losses[(len(losses) - 1) * 9 // 10] - losses[-1]
+    return bool(losses[-1] == losses.min() and gain > _REAL_GAIN * abs(losses[-1]))
 
 
 def fit_cv(
@@ -118,17 +130,21 @@ def fit_cv(
         problem.on_step = bar.refresh
         shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
         splitter, data = Splitter(problem, given, folds, seed), cast("InMemoryData", problem.data)
-        bar.total = tracer.count * (1 + splitter.count)
-        path = tracer.trace(problem, shape, bar)
-
-        rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
-        for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
-            rows.append(held_out_scores(data, fitted, fold.test, fold.test_weights, score))
-            weights.append(fold.test_weights.sum())
-            del fold, fitted
-        scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
-        best = int(np.argmin(sign * scores))
-        reach = sign * scores[best] + errors[best] * (choose == "one_standard_error")
+        for extensions in itertools.count():
+            bar.total = tracer.count * (1 + splitter.count) * (1 + extensions)
+            path = tracer.trace(problem, shape, bar)
+            rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
+            for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
+                rows.append(held_out_scores(data, fitted, fold.test, fold.test_weights, score))
+                weights.append(fold.test_weights.sum())
+                del fold, fitted
+            scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
+            if extensions == _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
+                break
+        best, cautious = int(np.argmin(sign * scores)), choose == "one_standard_error"
+        if cautious and np.isnan(errors[best]):
+            raise ValueError("choose='one_standard_error' needs two folds that can be scored.")
+        reach = sign * scores[best] + (errors[best] if cautious else 0.0)
         chosen = int(np.argmax(np.where(sign * scores <= reach, path.strengths, -1.0)))
 
         # The path's own point is looser than `fit` leaves it.

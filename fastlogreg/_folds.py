@@ -55,6 +55,8 @@ def _as_rows(side: str, given: Any, n_rows: int) -> Array:
         raise ValueError(f"folds has a split with no {side} rows.")
     if rows.dtype.kind not in "iu" or rows.ndim != 1:
         raise TypeError(f"folds' {side} rows must be row numbers or a mask over X's {n_rows} rows.")
+    if len(rows) == n_rows > 2 and rows.max() <= 1:
+        raise TypeError(f"folds' {side} rows look like a mask of 0 and 1. Make it boolean.")
     if not 0 <= rows.min() <= rows.max() < n_rows:
         row = rows.min() if rows.min() < 0 else rows.max()
         raise ValueError(f"folds names the {side} row {row}, but X has {n_rows} rows.")

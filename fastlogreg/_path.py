@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._data.protocol import Data
 from ._inputs import as_count, as_number, as_real
 from ._labels import ClassWeight
 from ._model import Model
@@ -25,6 +26,10 @@ _LEAST_L1_RATIO = 1e-3
 _TALL_RATIO, _WIDE_RATIO = 1e-4, 1e-2
 # Columns whose spreads differ by less than this count as having one scale.
 _ONE_SCALE = 10.0
+# The usual column is at this quantile of the spreads. In its own spreads, a column without outliers
+# has a slope under the next figure, and a curvature over the last.
+_USUAL, _STEEPEST, _LEAST_CURVATURE = 0.25, 0.5, 0.1
+_LEAST_RATIO, _EXTENSION = 1e-200, 1e-2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -68,8 +73,10 @@ class PathTracer:
         self.strengths: Floats | None = None
         self.warnings: list[ConvergenceWarning] = []
         self.count: int
+        self._chooses = False
         if isinstance(strengths, int | np.integer):
             self.count = as_count("strengths", strengths, least=1)
+            self._chooses = min_ratio is None
             return
         self.strengths = given = as_real("strengths", strengths).astype(np.float64)
         if given.ndim != 1 or not len(given):
@@ -82,20 +89,41 @@ class PathTracer:
             raise ValueError("min_ratio needs a count of strengths, but they are given.")
         self.count = len(given)
 
-    def _descend_from_top(self, problem: Problem, unit: Penalty, scaled: bool) -> Point:
+    def _default_bottom(self, data: Data, unit: Penalty, leaving: Floats) -> float:
+        """The last strength, over the total weight: where the usual column is nearly free."""
+        ratio = _TALL_RATIO if data.n_rows > data.n_features else _WIDE_RATIO
+        top, scale = leaving.max(), data.features.scale[1:]
+        lassos, ridges = (each[1 : unit.width] for each in (unit.lassos, unit.ridges))
+        counted = (lassos > 0) & (scale > 0)
+        # A column in large units, or with an outlier, sets a top that says nothing of the others.
+        steepest = min(_STEEPEST, (leaving * lassos * scale).max())
+        usual = steepest * np.quantile(1 / (scale * lassos)[counted], _USUAL)
+        bottom = ratio * (usual if top > _ONE_SCALE * usual else top)
+        if self.l1_ratio == 1:
+            return bottom
+        # A ridge acts against the curvature, which goes as the square of the units.
+        curvature = _LEAST_CURVATURE * np.quantile(1 / (scale * scale * ridges)[counted], _USUAL)
+        return min(bottom, ratio * curvature / (1 - self.l1_ratio))
+
+    def _descend_from_top(self, problem: Problem, unit: Penalty) -> Point:
         data, share = problem.data, max(self.l1_ratio, _LEAST_L1_RATIO)
         start, leaving = top_of_path(data, unit, problem.max_iter)
         # Where no column would ever leave zero, any strengths give the same model.
-        top = leaving.max(initial=0.0) * data.total_weight / share or 1.0
-        if (ratio := self._min_ratio) is None:
-            tall, scale = data.n_rows > data.n_features, data.features.scale[1:]
-            ratio = share * (_TALL_RATIO if tall else _WIDE_RATIO)
-            if tall and leaving.any() and not scaled:
-                # The top is set by a column in large units. Go on until the others have a turn.
-                span = np.quantile(scale[scale > 0], 0.75) / scale[np.argmax(leaving)]
-                ratio /= np.clip(span / _ONE_SCALE, 1.0, 1e100) ** (2 - self.l1_ratio)
-        self.strengths = top * np.geomspace(1.0, ratio, self.count)
+        top, ratio = 1.0, _WIDE_RATIO
+        if leaving.any():
+            top = leaving.max() / share
+            ratio = max(self._default_bottom(data, unit, leaving) / top, _LEAST_RATIO)
+        ratios = np.geomspace(1.0, self._min_ratio or ratio, self.count)
+        self.strengths = top * data.total_weight * ratios
         return start
+
+    def extend(self) -> bool:
+        """Reach further with as many strengths, if they were left to the default."""
+        if not self._chooses or self.strengths is None:
+            return False
+        self.strengths = self.strengths * np.geomspace(1.0, _EXTENSION, self.count)
+        self.warnings.clear()
+        return True
 
     def trace(
         self,
@@ -111,7 +139,7 @@ class PathTracer:
         with np.errstate(all="ignore"):
             unit, start = shape.penalty(problem), None
             if self.strengths is None:
-                start = self._descend_from_top(problem, unit, shape.scaled)
+                start = self._descend_from_top(problem, unit)
             assert self.strengths is not None
             strengths = self.strengths * factor
             order = np.argsort(-strengths, kind="stable").tolist()
@@ -169,8 +197,8 @@ def fit_path(
         strengths: The strengths, in any order, or a count of them. A count descends geometrically
             from the least strength that zeroes every penalised coefficient; for that top alone,
             an `l1_ratio` under 1e-3 counts as 1e-3.
-        min_ratio: The last of those over the first. The default takes the lasso's share down to
-            1e-4 of the top, or 1e-2 without more rows than columns, and further on mixed units.
+        min_ratio: The last of those over the first. For a lasso on columns of one scale the default
+            is 1e-4, or 1e-2 without more rows than columns. Mixed units and a ridge go further.
         tol: The bound on each point's (J - J*) / J*. The default is 1e-7.
         max_iter: The most steps for each point.
 

@@ -44,6 +44,8 @@ def _read_bounds(bounds: Bounds, problem: Problem) -> tuple[Floats, Floats]:
     pair: Any = (None, None) if bounds is None else bounds
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError("bounds must be a pair (lower, upper), of numbers or one for each column.")
+    if isinstance(pair, list) and [np.shape(each) for each in pair] == [(2,), (2,)]:
+        raise TypeError("bounds could be a pair for each column. Pass the tuple (lower, upper).")
     sides = []
     for name, side, end in zip(("lower", "upper"), pair, (-math.inf, math.inf), strict=True):
         if isinstance(side, tuple | list):
@@ -71,13 +73,13 @@ class PenaltyShape:
         self._factors = _per_column("penalty_factor", factors, problem)
         valid = (self._factors >= 0) & (self._factors < math.inf)
         _require("penalty_factor", self._factors, valid, "finite and not negative", problem)
-        self.scaled = as_flag("scale_penalty", scale_penalty)
+        self._scaled = as_flag("scale_penalty", scale_penalty)
         self._bounds = _read_bounds(bounds, problem)
 
     def penalty(self, problem: Problem) -> Penalty:
         """At unit strengths, with any scales taken from that problem's rows and weights."""
         lasso = ridge = self._factors
-        if self.scaled:
+        if self._scaled:
             moments = cast("InMemoryData", problem.data).moments(always_centred=True)
             deviations = np.sqrt(moments.variance[1:])
             deviations *= deviations > _FLAT * np.abs(moments.mean[1:])

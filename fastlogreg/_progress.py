@@ -39,6 +39,7 @@ class Progress:
     def advance(self, by: int = 1) -> None:
         self._count += by
         if self._bar is not None:
+            self._bar.total = self.total
             self._bar.update(by)
         elif self._waiting and (self._forced or time.monotonic() > self._started + _DELAY):
             self._waiting = False

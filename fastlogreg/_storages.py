@@ -55,7 +55,9 @@ def _kind_of(X: Any, device: str | None) -> tuple[str, str] | None:
         raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
     stored = getattr(X, "data", None) if hasattr(type(X), "tocsr") else X
     on_gpu = hasattr(stored, "__cuda_array_interface__")
-    if hasattr(type(X), "__dask_graph__"):
+    # xarray has this method too, and gives no graph when it holds a plain array.
+    lazy = hasattr(type(X), "__dask_graph__")
+    if lazy and (type(X).__module__.startswith("dask") or X.__dask_graph__() is not None):
         module, kind = "_dask", "a Dask collection"
     elif type(X).__module__ == f"{__package__}._batches":
         module, kind = "_batches", "Batches"

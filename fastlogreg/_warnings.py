@@ -13,8 +13,9 @@ _MAX_NAMED = 10
 # A column is named if it carries this share of the largest one's part in the separation.
 _NAMED_SHARE = 1e-4
 
+_GO_ON = ", or pass this model as init to go on"
 _ADVICE = {
-    "max_iter": "it reached max_iter. Raise max_iter, or pass this model as init to go on",
+    "max_iter": f"it reached max_iter. Raise max_iter{_GO_ON}",
     "small_step": (
         "its steps became smaller than tol while the gradient is still large. Lower tol, or use a "
         "larger learning_rate (None picks one) and standardize=True"
@@ -49,7 +50,8 @@ def warn_once(held: list[ConvergenceWarning]) -> None:
     """One warning of each kind, to the public function's caller, for the fits of a path."""
     for kind in dict.fromkeys(map(type, held)):
         first, *others = (each for each in held if type(each) is kind)
-        warn(kind(f"{first} That holds for {1 + len(others)} of the path's fits."), stacklevel=3)
+        message = str(first).replace(_GO_ON, "")
+        warn(kind(f"{message} That holds for {1 + len(others)} of the fits."), stacklevel=3)
 
 
 def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | None) -> str:

@@ -173,6 +173,8 @@ def test_no_fold_copies_x():
         ({"folds": [([0, -1], [2])]}, "training row -1"),
         ({"folds": [([0.0, 1.0], [2])]}, "must be row numbers"),
         ({"folds": [([0], [1])]}, "No fold can be scored"),
+        ({"folds": [(np.arange(240) % 2, [2])]}, "look like a mask"),
+        ({"folds": thirds(240)[:1], "choose": "one_standard_error"}, "needs two folds"),
         ({"seed": "x"}, "seed is not valid"),
         ({"scoring": "f1"}, "scoring must be one of"),
         ({"choose": "1se"}, "choose must be one of"),
@@ -181,3 +183,28 @@ def test_no_fold_copies_x():
 def test_bad_options_are_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         flr.fit_cv(*rows(), strengths=2, **options)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("fault", ["small units", "one large column", "an outlier"])
+def test_the_default_strengths_reach_a_good_model_on_raw_columns(l1_ratio, fault):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 10))
+    y = 2 * X[:, 0] - X[:, 1] + rng.logistic(size=300) > 0
+    clean = flr.fit_cv(X, y, l1_ratio=l1_ratio, strengths=40).model
+    raw = X * (1e-5 if fault == "small units" else 1.0)
+    raw[:, 5] *= 1e4 if fault == "one large column" else 1.0
+    # Always trained on: held out, it would rule the score.
+    raw[0, 3], rest = 1e9 if fault == "an outlier" else raw[0, 3], np.arange(1, 300)
+    folds = [(np.append(0, rest[rest % 3 != k]), rest[rest % 3 == k]) for k in range(3)]
+    model = flr.fit_cv(raw, y, l1_ratio=l1_ratio, strengths=40, folds=folds).model
+    assert (model.predict(raw) == clean.predict(X)).mean() > 0.9
+
+
+def test_default_strengths_are_stretched_while_the_score_improves():
+    X = np.random.default_rng(0).normal(size=(200, 250)) * (np.arange(250) < 2)
+    y = X[:, 0] > 0
+    X[:, 0] += 2 * np.sign(X[:, 0])
+    short, found = flr.fit_cv(X, y, strengths=20, min_ratio=1e-2), flr.fit_cv(X, y, strengths=20)
+    assert found.path.strengths[0] == short.path.strengths[0]
+    assert found.scores.min() < short.scores.min() / 10

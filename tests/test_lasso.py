@@ -217,6 +217,7 @@ def test_init_is_matched_by_name():
         ({"scale_penalty": "yes"}, "scale_penalty must be True or False"),
         ({"bounds": 0}, "bounds must be a pair"),
         ({"bounds": [(0, 1)] * 8}, "bounds must be a pair"),
+        ({"bounds": [(0, 1)] * 2}, "could be a pair for each column"),
         ({"bounds": (1, 0)}, "at most the upper"),
         ({"bounds": (np.nan, 0)}, "bounds' lower must be finite"),
         ({"bounds": (np.inf, None)}, "bounds' lower must be finite"),

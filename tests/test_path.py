@@ -101,14 +101,18 @@ def test_no_signal_and_no_columns():
         np.testing.assert_allclose(path.intercepts, np.log(2))
 
 
+def test_a_wide_path_on_which_nothing_can_move():
+    assert not flr.fit_path(*rows(100, 300), bounds=(0, 0), fit_intercept=False).coefs.any()
+
+
 def test_one_warning_serves_a_whole_path():
     X, y = rows()
     X[:, 0] = (y == 1) & (np.arange(len(y)) < 20)
-    with pytest.warns(flr.SeparationWarning, match="column 0.*5 of the path's fits") as caught:
+    with pytest.warns(flr.SeparationWarning, match="column 0.*5 of the fits") as caught:
         path = flr.fit_path(X, y, strengths=5, penalty_factor=np.arange(10) > 0)
     assert [each.filename for each in caught] == [__file__]
     assert not any(model.converged for model in path.models)
-    with pytest.warns(flr.SeparationWarning, match="1 of the path's fits"):
+    with pytest.warns(flr.SeparationWarning, match="1 of the fits"):
         assert flr.fit_path(X, y, strengths=[1, 0]).models[0].converged
     with pytest.warns(flr.ConvergenceWarning, match="max_iter"):
         flr.fit_path(X, y, strengths=3, max_iter=1)

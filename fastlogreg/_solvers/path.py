@@ -33,7 +33,7 @@ def first_point(data: Data, penalty: Penalty, init: Floats | None) -> Point:
     loss, size = Objective(data, 0.0), len(data.columns.scale)
     if init is None and data.n_entries >= _SAMPLED_ELEMENTS and penalty.l1 + penalty.l2:
         sample = data.sample(max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * size))
-        if sample is not None:
+        if sample is not None and prefers_matrix(sample):
             rough = WorkingSet(sample, first_point(sample, penalty, None), in_memory=False)
             tol = _SAMPLE_ACCURACY * size / sample.n_rows
             found = rough.minimise(penalty, tol, _for_steps(_MAX_SAMPLE_STEPS), careful=False)

@@ -15,10 +15,12 @@ from .objective import ROUNDING, Monitor, Objective, Point, StopReason
 from .penalty import Penalty
 from .separation import bounded_runaway
 
-# A matrix serves up to the first size, and up to the second while it has few entries for each cycle
-# of a pass. Up to the third it takes over once a step without it has cost as much.
-_CHEAP_MATRIX, _LARGEST_MATRIX, _ENTRIES_PER_CYCLE, _BEARABLE_MATRIX = 300, 4096, 3, 2048
-_CUBE_PER_CYCLE, _PASS_OVERHEAD = 200, 200e3
+# A matrix always serves up to the first size. Up to the second, it must have few entries for each
+# cycle of a pass; up to the third, its factor must be cheap too. Beyond that there is none.
+_CHEAP_MATRIX, _QUICK_FACTOR, _LARGEST_MATRIX = 300, 640, 4096
+_ENTRIES_PER_CYCLE, _CUBE_PER_CYCLE = 3, 200
+# Up to this size, a matrix takes over once a step without it has cost as much.
+_BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 200e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
 # Curvatures are within a factor e^move of the model's while no margin has moved more than that.
@@ -38,12 +40,9 @@ _MAX_IDLE = 400
 
 
 def prefers_matrix(data: Data) -> bool:
-    size = len(data.columns.scale)
-    affordable = math.sqrt(_ENTRIES_PER_CYCLE * data.pass_cycles())
-    if data.sparse:
-        # Descent on sparse columns is seldom slow, so a factor has to be cheap.
-        affordable = min(affordable, (_CUBE_PER_CYCLE * data.pass_cycles()) ** (1 / 3))
-    return size <= max(_CHEAP_MATRIX, min(_LARGEST_MATRIX, affordable))
+    size, cycles = len(data.columns.scale), data.pass_cycles()
+    quick = size <= _QUICK_FACTOR or size**3 <= min(_CUBE_PER_CYCLE * cycles, _LARGEST_MATRIX**3)
+    return size <= _CHEAP_MATRIX or (quick and size**2 <= _ENTRIES_PER_CYCLE * cycles)
 
 
 def _passes_for_matrix(data: Data) -> float:

@@ -141,7 +141,7 @@ def in_segments(
         if not _is_small(data.n_rows, max(size, _SMALL_ROOM)):
             size = _WIDE_SET[0] * count + max(_WIDE_SET[1], width // _WIDE_SHARE)
         # Those that the last segment missed come first. A segment that fails at once doubles.
-        excess[1:][missed > 0] += np.ptp(excess[np.isfinite(excess)])
+        excess[1:][missed > 0] = np.finfo(np.float64).max
         features = most_pressing(excess[1:], kept, size << failures)
         part, places = cast("TwoClassData", data.select(features)), places_of(features, width, 1)
         unit = segment[0].select(features)

@@ -14,6 +14,7 @@ from .._functions import log_sigmoid, sigmoid
 from .._inputs import as_array, as_number, one_per_row
 from .._model import Model
 from .._reading import read_matrix
+from .._storages import require_in_memory
 from .._types import Array, Floats, MatrixLike
 from ._canvas import COLORS, axes, legend
 
@@ -74,6 +75,7 @@ def decision_boundary(
         raise ValueError(
             f"The model must have two classes to be drawn, but has {len(model.classes)}."
         )
+    require_in_memory(X, "decision_boundary")
     points, columns = read_matrix(X, names=None if feature_map else model.feature_names)
     if points.shape[1] != 2:
         raise ValueError(f"X must have two columns to be drawn, but has {points.shape[1]}.")
