@@ -20,7 +20,7 @@ from .timing import race
 
 # Columns, type, classes and order. The target of 80% is for two classes in row order.
 PASSES = [
-    *((width, "float32", 2, "C") for width in (32, 33, 64, 100, 128, 256, 520, 768, 1024)),
+    *((width, "float32", 2, "C") for width in (32, 33, 64, 100, 128, 256, 520, 660, 768, 1024)),
     *((width, "float64", 2, "C") for width in (32, 128, 1024)),
     *((width, "float32", 2, "C") for width in (8, 4096)),
     *((width, "float32", 2, "F") for width in (128, 1024)),

@@ -130,7 +130,7 @@ class Gpu:
             self.call(driver.cuMemcpyDtoHAsync, out.ctypes.data, address, out.nbytes, _STREAM)
             self.finish()
 
-    def launch(self, kernel: Kernel, blocks: int, *args: Any) -> None:
+    def launch(self, kernel: Kernel, blocks: int, *args: Any, threads: int = THREADS) -> None:
         """Each argument is a number, a tuple of integers, or has such a tuple as its `strided`."""
         if kernel not in self._functions:
             with self:  # or the compiler would start the first GPU, and leave it current
@@ -142,7 +142,7 @@ class Gpu:
             numbers += value if isinstance(value, tuple) else (value,)
         packed = np.frombuffer(struct.pack(_layout(kernel), *numbers), np.uint64)
         pointers = np.arange(0, packed.nbytes, 8, dtype=np.uint64) + packed.ctypes.data
-        shape = blocks, 1, 1, THREADS, 1, 1
+        shape = blocks, 1, 1, threads, 1, 1
         self.call(
             driver.cuLaunchKernel,
             self._functions[kernel],

@@ -57,7 +57,7 @@ def simulate(python_in_tmp):
 
 @needs_extra
 @pytest.mark.parametrize(
-    ("threads", "chosen"), [("16", "not another_library"), ("256", "test_a_pass and 341-2-float32")]
+    ("threads", "chosen"), [("16", "not another_library"), ("256", "test_a_pass and 513-2-float32")]
 )
 def test_on_the_simulator(simulate, threads, chosen):
     options = "-q", "-p", "gpu.simulator", "-p", "no:cacheprovider", "-k", chosen

@@ -129,7 +129,7 @@ class DeviceSweep:
         count, many = len(range(table.n_rows)[rows]), outputs > 1
         width = GRADIENT + (self._mode < MARGINS) * outputs * (1 + tiling.padded)
         affordable = _ROOM_BYTES // (8 * (tiling.groups * width + outputs * THREADS))
-        resident = RESIDENT_BLOCKS * table.gpu.multiprocessors
+        resident = RESIDENT_BLOCKS * THREADS // tiling.threads * table.gpu.multiprocessors
         blocks = max(1, min(-(-count // tiling.height), resident, affordable))
         sums = table.room("sums", (blocks * tiling.groups, width))
         margins = table.room("margins", (blocks * outputs, tiling.height)) if many else None
@@ -140,6 +140,7 @@ class DeviceSweep:
             blocks,
             *(X, count, table.n_features, outputs, tiling, self._mode, self._squared),
             *map(strided, (self._parameters, *per_row, out, margins, sums)),
+            threads=tiling.threads,
         )
         return sums
 

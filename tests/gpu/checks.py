@@ -88,7 +88,7 @@ def _never_small(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("n_features", [0, 3, PANEL // 3, PANEL + 1])
+@pytest.mark.parametrize("n_features", [0, 3, PANEL // 2 + 1, PANEL + 1])
 def test_a_pass_agrees_with_the_reference(n_features, classes, dtype):
     n_rows = min(ROWS, 20 * ROWS // (1 + n_features) + 7)
     rows, point = problem(n_rows, n_features, classes, dtype, extras=n_features % 2)

@@ -61,17 +61,19 @@ class Tiling(NamedTuple):
     panel: int  # its columns
     padded: int  # the columns of X, rounded up to whole panels
     parts: int  # the threads that share the sum of a row's terms
+    threads: int  # in a block
 
 
 def tiling_for(features: int, itemsize: int) -> Tiling:
     n_own = _COLUMN_BYTES // itemsize
     # Each row of a tile needs a thread for its pointwise maths, hence the least.
     lanes = max(n_own, min(THREADS, -(-features // _COLUMNS)))
-    groups, panel = THREADS // lanes, lanes * _COLUMNS
-    parts = min(THREADS // (groups * n_own), math.isqrt(lanes))
-    return Tiling(
-        lanes, groups, groups * n_own, panel, -(-max(1, features) // panel) * panel, parts
-    )
+    groups, panel, warp = THREADS // lanes, lanes * _COLUMNS, THREADS // 8
+    height, padded = groups * n_own, -(-max(1, features) // panel) * panel
+    # A block has no idle warps, which leaves their registers to another block.
+    threads = -(-groups * lanes // warp) * warp
+    parts = min(threads // height, math.isqrt(lanes))
+    return Tiling(lanes, groups, height, panel, padded, parts, threads)
 
 
 @helper
@@ -173,7 +175,7 @@ def _load_spaced(address: int, spacing: int, values: Any) -> None:
 def _prefetch_tile(address: int, size: int) -> None:
     """Keep memory busy while the block computes, with its next tile."""
     for turn in range(_COLUMNS):
-        offset = small((turn * THREADS + cuda.threadIdx.x) * _COLUMN_BYTES)
+        offset = small((turn * cuda.blockDim.x + cuda.threadIdx.x) * _COLUMN_BYTES)
         if offset < size:
             prefetch(address + offset)
 
@@ -274,7 +276,7 @@ def sweep_for(itemsize: int, many: bool) -> Kernel:
         residuals = cuda.local.array(n_own, np.float64)
         gradient = cuda.local.array(_SLOPES, np.float64)  # the intercept's comes last
 
-        lanes, groups, height, panel, padded, _ = tiling
+        lanes, groups, height, panel, padded, _, _ = tiling
         thread, block, outputs = cuda.threadIdx.x, cuda.blockIdx.x, classes if many else 1
         totals = all_totals[:, thread]
         gradient[:], totals[:] = 0.0, 0.0

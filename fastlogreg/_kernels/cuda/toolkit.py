@@ -29,8 +29,8 @@ __all__ = ["cuda", "driver", "intrinsic"]
 F = TypeVar("F", bound=Callable[..., Any])
 Kernel = Callable[..., None]
 
-THREADS = 256  # in every block
-# Blocks that share a multiprocessor, so that one computes while another waits for memory.
+THREADS = 256  # in a full block, which is eight warps
+# Full blocks that share a multiprocessor, so that one computes while another waits for memory.
 RESIDENT_BLOCKS = 2
 
 
