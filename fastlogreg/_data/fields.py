@@ -25,7 +25,7 @@ _ODD = 1e3
 # A column is placed by at least this many of its rows. Popular ones meet fields that are still
 # thin, and get up to the second number times the root of their share.
 _EVIDENCE, _MOST_EVIDENCE = 12, 1000
-# A quick trial on a few rows spares data that has no fields the search.
+# A quick trial on a few rows saves the search where there are no fields.
 _LEAST_ROWS, _TRIAL_ROWS = 500, 4096
 # The most rows read as evidence, for each row of the trial and of X: a few passes' worth.
 _TRIAL_EFFORT, _EFFORT = 8, 8
@@ -56,11 +56,12 @@ def find_fields(data: Data, n_rows: int) -> Fields | None:
     _, coverage, field_of, values = _colour(table, rows, _EFFORT * table.n_rows)
     kept = (coverage >= _LEAST_COVERAGE) & (np.bincount(field_of, minlength=len(coverage)) > 1)
     kept[0] = False
-    if not (count := int(kept.sum())):
-        return None
     members = np.flatnonzero(kept[field_of])
     sizes = np.abs(values[members]) * data.features.scale[1 + members]
     members = members[(sizes > 1 / _ODD) & (sizes < _ODD)]
+    if not len(members):
+        return None
+    count = int(kept.sum())
     field_of, factors = (kept.cumsum() - 1).clip(0)[field_of], np.zeros(table.n_features)
     factors[members] = 1 / values[members]
     rows.sort()

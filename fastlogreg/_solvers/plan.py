@@ -106,9 +106,9 @@ def _fields(objective: Objective, point: Point) -> Fields | None:
     data = objective.data
     if not data.sparse:
         return None
-    some = slice(1, data.columns.width, 1 + data.n_features // _PROBED_COLUMNS)
-    scale = data.columns.scale[some]
-    ridges = np.sort((objective.ridges[some] * scale * scale)[scale > 0])
+    varying = np.flatnonzero(data.features.scale > 0)[1:]
+    some = varying[:: 1 + len(varying) // _PROBED_COLUMNS]
+    ridges = np.sort(objective.ridges[some] * data.features.scale[some] ** 2)
     if not len(ridges) or not (usual := ridges[len(ridges) // 2]) > 0:
         return None
     return find_fields(data, int(min(data.n_rows, _FIELD_ROWS * point.value / usual)))
