@@ -30,10 +30,11 @@ Seen = tuple[list[Fingerprint | None], T | None]
 
 
 def _first_visit(visit: Visit[T], given: Given, place: Place) -> Seen[T]:
+    """A graph cannot change between passes, so a few rows do to show a shuffle or a random step."""
     if is_empty(given):
         return [None], None
     batch = read_batch(given, _TASK_THREADS)
-    return [batch.fingerprint()], visit(batch, place)
+    return [batch.fingerprint(thorough=False)], visit(batch, place)
 
 
 def _add_seen(add: Callable[[T, T], T], first: Seen[T], second: Seen[T]) -> Seen[T]:
@@ -43,7 +44,7 @@ def _add_seen(add: Callable[[T, T], T], first: Seen[T], second: Seen[T]) -> Seen
 def _later_visit(visit: Visit[T], given: Given, note: tuple[Place, Fingerprint | None]) -> T | None:
     place, before = note
     batch = None if is_empty(given) else read_batch(given, _TASK_THREADS)
-    if (batch and batch.fingerprint()) != before:
+    if (batch and batch.fingerprint(thorough=False)) != before:
         raise ValueError(
             "the rows differ from those of the first pass, as they may after a shuffle or a random "
             "step. Call persist() on the collection, or write it to disk first."

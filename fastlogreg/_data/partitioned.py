@@ -22,6 +22,8 @@ from .softmax import SoftmaxData, solve_intercept_block
 HeldData = BinaryData | SoftmaxData
 
 _SKETCH_ELEMENTS = 2**22
+# A source that fits in the sample is read, and so checked, no more often than a large one.
+_USUAL_READS = 5
 
 
 class Parts(Protocol):
@@ -86,6 +88,8 @@ class PartitionedData:
         pass
 
     def sum_parts(self, function: Callable[[Any], T], add: Callable[[T, T], T] = operator.add) -> T:
+        if self._complete and self._parts.reads >= _USUAL_READS:
+            return function(self._sample)
         changes = self._changes
 
         def of_part(part: Any) -> T:

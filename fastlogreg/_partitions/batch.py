@@ -3,7 +3,7 @@
 import contextlib
 import math
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -64,7 +64,7 @@ class Batch:
         given = (each for each in (self.weights, self.offset) if each is not None and each.size)
         return [*stored, self.labels, *given]
 
-    def fingerprint(self, *, thorough: bool = True) -> Fingerprint:
+    def fingerprint(self, *, thorough: bool) -> Fingerprint:
         """Sums of bits show any changed value, and evenly spaced rows a change of order."""
         table, arrays = self.table, list(map(_as_words, self.arrays()))
         sums = [_sum_words(each, table.n_threads) for each in arrays[1:]]
@@ -96,7 +96,7 @@ def count_rows(values: Any) -> int | None:
     """None for a single number, or for anything else that has no length."""
     if hasattr(values, "shape"):
         return int(values.shape[0]) if values.shape else None
-    return len(values) if isinstance(values, list | tuple) or hasattr(values, "type") else None
+    return len(values) if isinstance(values, Sized) else None
 
 
 def is_empty(given: Given) -> bool:

@@ -64,6 +64,12 @@ def test_few_reads_and_each_is_counted(order):
     assert_same(model, flr.fit(case.X, case.y))
 
 
+def test_a_small_source_is_read_no_more_often():
+    case = make_case(300, 5)
+    model = flr.fit(flr.Batches(source := Counted(case.X, case.y)))
+    assert model.n_iter > model.n_passes == source.calls == 5
+
+
 @pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
 def test_columns_that_the_sample_misses(stored, small_sample):
     small_sample(3000)
@@ -201,7 +207,8 @@ def test_too_wide_for_a_square(classes, stored, small_sample):
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("fit_intercept", [True, False])
-def test_gradient_descent_takes_the_same_steps(classes, fit_intercept):
+def test_gradient_descent_takes_the_same_steps(classes, fit_intercept, small_sample):
+    small_sample(100)
     X, y = three_classes(500, 3)
     X, y, weights = X * [1, 100, 0] + [50, 0, 3], y % classes, np.arange(500) % 4
     options = {"learning_rate": 0.1, "callback": lambda step: step.iteration == 5, "l2": 1.0}

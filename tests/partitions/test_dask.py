@@ -83,13 +83,14 @@ def test_layouts(layout, small_sample):
     assert getattr(lazy, "chunks", None) is chunks
 
 
-@pytest.mark.parametrize("layout", ["unknown and unlike", "frame unlike y", "y in memory"])
+@pytest.mark.parametrize("layout", ["unknown and unlike", "frame and array", "y in memory"])
 def test_layouts_on_a_cluster(layout, on_cluster):
     assert_same(flr.fit(*LAYOUTS[layout]()), flr.fit(FRAME if "frame" in layout else X, Y))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_weights_offsets_and_penalties(classes, scheduler):
+def test_weights_offsets_and_penalties(classes, scheduler, small_sample):
+    small_sample(3000)
     y = np.sort(cases.draw_classes(np.random.default_rng(0), X, classes))
     offset = X[:, 0] ** 2 if classes == 2 else X[:, :3] ** 2
     lazy, labels = da.from_array(X, (2500, 4)), da.from_array(y, 2500)
@@ -106,10 +107,16 @@ def test_weights_offsets_and_penalties(classes, scheduler):
         np.testing.assert_allclose(one, other, atol=1e-13)
     chances = model.predict_proba(lazy, offset=spread["offset"]).compute()
     np.testing.assert_allclose(chances, model.predict_proba(X, offset=offset), rtol=1e-12)
-    assert_same(flr.fit(lazy, labels, offset=0.5), flr.fit(X, y, offset=0.5))
 
 
-def test_gradient_descent_infer_and_separation(scheduler):
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_number_for_every_row(classes):
+    y, options = np.arange(6000) % classes, {"offset": 0.5, "sample_weight": 2, "l2": 9.0}
+    assert_same(flr.fit(da.from_array(X, (2500, 4)), y, **options), flr.fit(X, y, **options))
+
+
+def test_gradient_descent_infer_and_separation(scheduler, small_sample):
+    small_sample(2000)
     lazy, labels = da.from_array(X, (3000, 4)), da.from_array(Y, 3000)
     options = {"callback": lambda step: step.iteration == 3}
     np.testing.assert_allclose(
