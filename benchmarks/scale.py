@@ -13,6 +13,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import fastlogreg as flr
 
@@ -136,7 +137,7 @@ def _peer_rows(X, y, optimum, ours, options):
         yield f"dask-ml `{solver}`, tol {tol:g}", *row
 
 
-def _rounds(X, y):
+def _round_rows(X, y):
     """The seconds and bytes of each round of one fit, as the client sees them."""
     import cloudpickle
 
@@ -150,56 +151,47 @@ def _rounds(X, y):
         found.append((seconds, len(sent), len(pickle.dumps(result))))
         return result
 
-    TaskGraph._compute = measured
-    try:
-        seconds, _ = timing.timed(partial(flr.fit, X, y))
-    finally:
-        TaskGraph._compute = compute
-    return found, seconds - sum(each[0] for each in found)
+    with mock.patch.object(TaskGraph, "_compute", measured):
+        flr.fit(X, y)
+    later = map(statistics.median, zip(*found[1:], strict=True))
+    for name, (seconds, out, back) in {"first": found[0], "later": later}.items():
+        shape = f"{X.npartitions} of {X.chunksize[0]:,} rows"
+        yield shape, name, f"{seconds:.2f}", f"{out:,.0f}", f"{back:,.0f}"
+
+
+def _spread(client, values, step):
+    """A Dask array that lies on the two workers, with no copy in its graph."""
+    import dask.array as da
+    from distributed import wait
+
+    parts = [values[at : at + step] for at in range(0, len(values), step)]
+    futures = [client.scatter(parts[at::2], workers=[at], hash=False) for at in range(2)]
+    blocks = [
+        da.from_delayed(futures[at % 2][at // 2], each.shape, each.dtype)
+        for at, each in enumerate(parts)
+    ]
+    wait(lazy := da.concatenate(blocks).persist())
+    return lazy
 
 
 def cluster(data, options):
-    import dask.array as da
-    from distributed import Client, LocalCluster, wait
-
-    def spread(client, values):
-        parts = [values[at : at + _PARTITION_ROWS] for at in range(0, len(values), _PARTITION_ROWS)]
-        futures = [
-            client.scatter(each, workers=[at % 2], hash=False) for at, each in enumerate(parts)
-        ]
-        blocks = map(
-            da.from_delayed, futures, (each.shape for each in parts), [values.dtype] * len(parts)
-        )
-        wait(lazy := da.concatenate(list(blocks)).persist())
-        return lazy
+    from distributed import Client, LocalCluster
 
     place = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
     with LocalCluster(n_workers=2, threads_per_worker=1, **place) as local, Client(local) as client:
-        X, y = spread(client, data.X), spread(client, data.y)
+        X, y = (_spread(client, each, _PARTITION_ROWS) for each in (data.X, data.y))
         model = flr.fit(X, y)
         ours = min(timing.timed(partial(flr.fit, X, y))[0] for _ in range(options.rounds))
-        (first, *later), local_seconds = _rounds(X, y)
+        # Tiny partitions show what a task costs besides its rows.
+        tiny = (_spread(client, each[:200_000], 500) for each in (data.X, data.y))
         _table(
-            (f"Round, {X.npartitions} partitions", "Seconds", "Bytes out", "Bytes back"),
-            (
-                (name, f"{seconds:.3f}", f"{out:,.0f}", f"{back:,.0f}")
-                for name, (seconds, out, back) in {
-                    "first": first,
-                    "later (median)": map(statistics.median, zip(*later, strict=True)),
-                    "the client's own work": (local_seconds, 0, 0),
-                }.items()
-            ),
+            ("Partitions", "Round", "Seconds", "Bytes out", "Bytes back"),
+            [*_round_rows(X, y), *_round_rows(*tiny)],
         )
         rows = [("fastlogreg", f"{ours:.2f}", "1x", int(model.n_passes), "under 1e-10")]
-        peers = (
-            _peer_rows(X, y, model.objective, ours, options)
-            if importlib.util.find_spec("dask_ml")
-            else ()
-        )
-        _table(
-            ("2 workers", "Seconds", "Against fastlogreg", "Rounds", "Gap"),
-            itertools.chain(rows, peers),
-        )
+        if importlib.util.find_spec("dask_ml"):
+            rows = itertools.chain(rows, _peer_rows(X, y, model.objective, ours, options))
+        _table(("2 workers", "Seconds", "Against fastlogreg", "Rounds", "Gap"), rows)
 
 
 def main():

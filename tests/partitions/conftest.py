@@ -1,13 +1,12 @@
 import pytest
 
-from fastlogreg import _batches
-from fastlogreg._partitions import draws
+from fastlogreg._partitions import draws, reader
 
 
 @pytest.fixture
 def read_ahead(monkeypatch):
     """Makes batches in memory go to another thread, as those from a disk do."""
-    monkeypatch.setattr(_batches, "_SLOW_READ", 0)
+    monkeypatch.setattr(reader, "_SLOW_READ", 0)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from fit.oracle import Case, UndecidedError
 from scipy import sparse
 
 import fastlogreg as flr
-from fastlogreg import _batches
+from fastlogreg._partitions import reader
 from fastlogreg._partitions.draws import class_chances
 from fastlogreg._problem import Problem
 from fastlogreg._storages import Given
@@ -263,7 +263,7 @@ def test_the_same_bits_on_any_thread_count_and_schedule(small_sample, monkeypatc
     case = make_case(100_000, 10)
     models = [flr.fit(batches(case.X, case.y, count=12), n_threads=count) for count in (1, 2, 5)]
     for limit in ("_SLOW_READ", "_ALWAYS_SUMMED"):
-        monkeypatch.setattr(_batches, limit, 0)
+        monkeypatch.setattr(reader, limit, 0)
         models.append(flr.fit(batches(case.X, case.y, count=12), n_threads=2))
     assert len({model.coef.tobytes() for model in models}) == 1
 
@@ -294,7 +294,7 @@ def test_the_next_batch_is_read_while_this_one_is_computed(read_ahead):
 @pytest.mark.parametrize("fresh", [0, 5])
 @pytest.mark.parametrize("limit", ["_SLOW_READ", "_ALWAYS_SUMMED"])
 def test_an_iterator_may_refill_its_buffers(buffers, wrap, fresh, limit, monkeypatch):
-    monkeypatch.setattr(_batches, limit, 0)
+    monkeypatch.setattr(reader, limit, 0)
     case, ring = make_case(12_000, 4), np.empty((buffers, 1000, 5))
 
     def make_iterator():

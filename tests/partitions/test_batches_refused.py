@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import fastlogreg as flr
-from fastlogreg import _batches
+from fastlogreg._partitions import reader
 
 from .helpers import batches, make_case
 
@@ -74,7 +74,7 @@ def test_other_data_on_a_later_pass(name, later, read_ahead):
 
 @pytest.mark.parametrize("stored", [np.array, sparse.csr_array])
 def test_a_batch_that_is_read_anew_is_always_checked_whole(stored, monkeypatch):
-    monkeypatch.setattr(_batches, "_ALWAYS_SUMMED", 0)
+    monkeypatch.setattr(reader, "_ALWAYS_SUMMED", 0)
     values, calls = X.copy(), itertools.count(1)
 
     def make_iterator():
@@ -86,7 +86,7 @@ def test_a_batch_that_is_read_anew_is_always_checked_whole(stored, monkeypatch):
 
 
 def test_an_array_that_stays_in_memory_is_still_probed(monkeypatch):
-    monkeypatch.setattr(_batches, "_ALWAYS_SUMMED", 0)
+    monkeypatch.setattr(reader, "_ALWAYS_SUMMED", 0)
     parts = thirds()
 
     def rescale(step):
