@@ -78,6 +78,26 @@ def test_shifts_and_units_change_neither_the_answer_nor_the_work(store):
     assert raw.n_iter <= plain.n_iter + 3
 
 
+@pytest.mark.parametrize("l2", [0.0, 0.005])
+def test_columns_as_smooth_as_spectra(l2):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 1500)).cumsum(axis=1).cumsum(axis=1)
+    y = X[:, 700] / X[:, 700].std() - X[:, 900] / X[:, 900].std() + rng.logistic(size=150) / 20 > 0
+    assert_optimal(X, y * 1, 1e-7, l1=0.01, l2=l2, scale_penalty=True)
+
+
+def test_sparse_columns_with_near_twins():
+    rng = np.random.default_rng(0)
+    first = sparse.random_array((3000, 1500), density=0.004, rng=rng, format="csr")
+    second = first.copy()
+    second.data *= 1 + rng.normal(size=first.nnz) / 100
+    X = sparse.hstack((first, second), "csr")
+    y = first @ rng.normal(size=1500) + rng.logistic(size=3000) > 0
+    best = flr.fit(X, y, l1=1.0, tol=1e-15).objective
+    assert flr.fit(X, y, l1=1.0).objective < best * (1 + 1e-10)
+    assert flr.fit_path(X, y, strengths=[2, 1.5, 1]).models[2].objective < best * (1 + 1e-7)
+
+
 @pytest.mark.usefixtures("_each_model")
 def test_a_sparse_timestamp_with_gaps():
     X, y = rows()

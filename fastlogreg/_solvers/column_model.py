@@ -45,7 +45,7 @@ class ColumnModel:
     def refine(self) -> None:
         pass
 
-    def resolves(self) -> bool:
+    def resolves(self, gain: float) -> bool:
         return True
 
     def learn(self, old: Point, new: Point) -> bool:

@@ -128,7 +128,7 @@ class MatrixModel:
             changes = int((_FACTOR_SHARE * self._count or _SMALL_FACE) + 32) << turn
             self._count, done, more = run(sweeps, changes)
             gain, self._face = gain + more, None
-            if done:
+            if done or not gain < np.inf:
                 break
             # No changes are allowed in this call, so it only sweeps.
             gain += run(_COLD_SWEEPS, -1)[2]
@@ -136,12 +136,12 @@ class MatrixModel:
         self._data.columns.uncenter(values, start)
         return values, gain if done else np.inf
 
-    def resolves(self) -> bool:
+    def resolves(self, gain: float) -> bool:
         """Whether the last minimum can be trusted. If not, the next Hessian is more precise."""
-        if self._single and self._count:
+        if self._single:
             face = self._order[: self._count]
             pivots = self._factor.diagonal()[: self._count] ** 2
-            self._single = bool((pivots > _SINGLE_MARGIN * self._damping[face]).all())
+            self._single = bool(gain < np.inf and (pivots > _SINGLE_MARGIN * self._damping[face]).all())
             return self._single
         return True
 

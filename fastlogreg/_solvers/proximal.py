@@ -23,6 +23,7 @@ _ENTRIES_PER_CYCLE, _CUBE_PER_CYCLE = 3, 200
 _BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 200e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
+_LEAST_PACE = 0.02
 # Curvatures are within a factor e^move of the model's while no margin has moved more than that.
 _MAX_MOVE = 0.5
 # A column's own slope may promise this many times the allowed gap, by its typical curvature.
@@ -76,7 +77,11 @@ class ProximalNewton:
         if self._built_at is None or stale:
             self._model.build(self.point, penalty)
             self._built_at, self._built_for, self._corrections = self.point.parameters, strength, 0
-        return self._model.minimise(self.point, penalty, enough)
+        target, gain = self._model.minimise(self.point, penalty, enough)
+        if self._model.resolves(gain):
+            return target, gain
+        self._built_at = None
+        return self._aim(penalty, enough)
 
     def _advance(self, penalty: Penalty, target: Floats) -> bool:
         """Go towards the target, if that lowers the objective."""
@@ -112,8 +117,6 @@ class ProximalNewton:
         self, penalty: Penalty, target: Floats, allowed: float, gain: float, careful: bool
     ) -> bool | None:
         """The verdict on a point whose gain is within bounds; None if it needs a new model."""
-        if not self._model.resolves():
-            return None
         level = self._slopes_are_level(penalty, allowed)
         if self.separating is not None or (level and not careful):
             return True
@@ -155,7 +158,8 @@ class ProximalNewton:
                     self.separating = bounded_runaway(self.data, self.point, penalty)
                 if self.separating is not None:
                     return True, stop_reason
-            if SAFETY * gain <= allowed:
+            # Where gains fall slowly, many more like this one are to come.
+            if SAFETY * gain <= allowed * max(_LEAST_PACE, 1 - gain / last_gain):
                 if (optimal := self._is_optimal(penalty, target, allowed, gain, careful)) is None:
                     self._built_at = None
                     continue
@@ -180,7 +184,7 @@ class ProximalNewton:
             # A new model is due once the steps that it would have saved have cost as much.
             self._corrections += gain > _GOOD_RATE * last_gain
             slow = steps > 2 and gain > _SLOW_RATE * last_gain
-            steps, last_gain = steps + 1, gain
+            steps, last_gain = steps + 1, gain or math.inf
             if self._corrections * (1 + 2 * slow) > self._model.cost and gain > 100 * allowed:
                 if steps > self._model.cost and gain < _SETTLED * value:
                     self._model.refine()
