@@ -179,9 +179,10 @@ class Table(ABC):
         """`function` on each of a fixed set of runs of rows, which fit in cache."""
         cost = 1 + outputs // 3
         count = -(-self.n_rows // max(_STRATUM_ROWS, _STRATUM_ELEMENTS // (self.row_cost * cost)))
-        if self.sparse and count > 2:
-            # Its rows are smaller than their cost. An even number keeps a pair of cores level.
-            count = (count + 2) // 4 * 2
+        if self.sparse and count > 3:
+            count //= 2  # its rows are smaller than their cost
+        if count > 1 and (self.sparse or outputs > 1):
+            count += count % 2  # keeps a pair of cores level
 
         def run(index: int) -> T:
             return function(slice(self.n_rows * index // count, self.n_rows * (index + 1) // count))
