@@ -90,11 +90,11 @@ class Training:
 def read_training(
     estimator: Any, X: Any, y: Any, sample_weight: Any, n_threads: int | None
 ) -> Training:
+    require_aligned(X=X, y=y, sample_weight=sample_weight)
+    X = checked_rows(estimator, X)
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"This {name} requires y to be passed, but the target y is None.")
-    require_aligned(X=X, y=y, sample_weight=sample_weight)
-    X = checked_rows(estimator, X)
     if len(getattr(y, "shape", ())) != 1 and as_array("y", y).ndim != 1:
         y = column_or_1d(y, warn=True)
     classes, indices, counts = read_labels(y, X.shape[0], n_threads, proportions=False)
