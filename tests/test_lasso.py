@@ -63,7 +63,7 @@ def test_a_large_fit_starts_from_a_sample_and_has_the_same_bits_on_any_threads()
 @pytest.mark.parametrize("classes", [2, 3])
 def test_thousands_of_sparse_coefficients(classes):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((1500, 5000), density=0.004, rng=rng, format="csr")
+    X = sparse.random_array((1500, 5000), density=0.004, random_state=rng, format="csr")
     y = rng.integers(classes, size=1500)
     assert np.count_nonzero(assert_optimal(X, y, l1=0.2).coef) > 800
 
@@ -88,7 +88,7 @@ def test_columns_as_smooth_as_spectra(l2):
 
 def test_sparse_columns_with_near_twins():
     rng = np.random.default_rng(0)
-    first = sparse.random_array((3000, 1500), density=0.004, rng=rng, format="csr")
+    first = sparse.random_array((3000, 1500), density=0.004, random_state=rng, format="csr")
     second = first.copy()
     second.data *= 1 + rng.normal(size=first.nnz) / 100
     X = sparse.hstack((first, second), "csr")

@@ -141,7 +141,9 @@ class MatrixModel:
         if self._single:
             face = self._order[: self._count]
             pivots = self._factor.diagonal()[: self._count] ** 2
-            self._single = bool(gain < np.inf and (pivots > _SINGLE_MARGIN * self._damping[face]).all())
+            self._single = bool(
+                gain < np.inf and (pivots > _SINGLE_MARGIN * self._damping[face]).all()
+            )
             return self._single
         return True
 
