@@ -1,0 +1,91 @@
+"""Print the speed-up of each function through each interface, on shapes that nothing is tuned on.
+
+The fastest peer and its loosest good tolerance are found on a float64 array. That peer then gets
+the same input as fastlogreg, or the array where it takes no such input.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+import fastlogreg as flr
+
+from . import datasets
+from .compare import _duration, prepare_process
+from .judge import Judge
+from .peers import search_all
+from .timing import burst, race
+
+SHAPES = {
+    "300x7": partial(datasets.generate, 300, 7),
+    "6000x35": partial(datasets.generate, 6000, 35, kind="raw"),
+    "80000x14": partial(datasets.generate, 80_000, 14),
+    "3000x400": partial(datasets.generate, 3000, 400),
+    "600000x45": partial(datasets.generate, 600_000, 45),
+    "150x4, 3 classes": partial(datasets.many_classes, 150, 4, 3),
+    "9000x24, 4 classes": partial(datasets.many_classes, 9000, 24, 4),
+    "120000x40, 6 classes": partial(datasets.many_classes, 120_000, 40, 6),
+    "40000x15000, sparse": partial(datasets.text, 40_000, 15_000, 25),
+}
+DENSE = {
+    "C": np.ascontiguousarray,
+    "F": np.asfortranarray,
+    "float32": lambda X: X.astype(np.float32),
+    "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
+    "Polars": pl.DataFrame,
+}
+SPARSE = {"CSR": sparse.csr_matrix, "CSC": sparse.csc_matrix}
+_BATCH_ROWS = 100_000
+
+
+def _ratio(ours, theirs):
+    seconds, peer_seconds = race([ours, theirs], 2)
+    return f"{peer_seconds / seconds:.1f}x"
+
+
+def _batches(data):
+    runs = [slice(at, at + _BATCH_ROWS) for at in range(0, len(data.y), _BATCH_ROWS)]
+    parts = [(data.X[run], data.y[run]) for run in runs]
+    return flr.Batches(lambda: iter(parts))
+
+
+def _row(data):
+    fit = partial(flr.fit, l2=data.l2)
+    tight, seconds = fit(data.X, data.y, tol=1e-13), burst(partial(fit, data.X, data.y))
+    searches = search_all(data, Judge(data, tight.coef, tight.intercept), seconds, 1, 20, None)
+    best = min(searches, key=lambda search: search.seconds)
+    fits, predictions = [], []
+    for name, store in (SPARSE if data.is_sparse else DENSE).items():
+        X = store(data.X)
+        theirs = partial(best.peer.fit, replace(data, X=X), best.tol)
+        fits.append(f"{name} {_ratio(partial(fit, X, data.y), theirs)}")
+        models = fit(X, data.y), LogisticRegression(max_iter=1).fit(X, data.y)
+        predictions.append(f"{name} {_ratio(*(partial(m.predict_proba, X) for m in models))}")
+    fits.append(
+        f"estimator {_ratio(partial(flr.LogisticRegression().fit, data.X, data.y), best.call)}"
+    )
+    if len(data.y) > _BATCH_ROWS:
+        fits.append(f"batches {_ratio(partial(fit, _batches(data)), best.call)}")
+    return _duration(seconds), best.peer.name, ", ".join(fits), ", ".join(predictions)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=[""], help=f"starts of: {'; '.join(SHAPES)}")
+    wanted = tuple(parser.parse_args().shapes)
+    print(prepare_process())
+    print("\n| Shape | `fit` | Fastest peer | Speed-up of `fit` | Of `predict_proba` |")
+    print("|---" * 5 + "|")
+    for name, make in SHAPES.items():
+        if name.startswith(wanted):
+            print("|", " | ".join((name, *_row(make()))), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
