@@ -134,14 +134,17 @@ class Case:
         return self.rows[0] @ coef.T + intercept + self.options.get("offset", 0)
 
 
-def assert_optimal(case, model, limit=1e-4, **changed):
+def assert_optimal(case, model, tol=1e-8, **changed):
+    """A relative gap of `tol` leaves slopes under its square root."""
     judge = case.judge(**changed)
     assert model.converged
     assert model.classes.tolist() == case.classes
     assert model.feature_names == (tuple(NAMES) if case.storage in ("pandas", "Polars") else None)
     assert model.requires_offset == case.offset
-    assert judge.violation(model.coef, model.intercept) < limit
-    assert model.objective == pytest.approx(judge.objective(model.coef, model.intercept), rel=1e-10)
+    assert judge.violation(model.coef, model.intercept) < tol**0.5
+    assert model.objective == pytest.approx(
+        judge.objective(model.coef, model.intercept), rel=max(tol, 1e-12)
+    )
 
 
 def as_strength(options):
@@ -164,7 +167,7 @@ def check_fit_path(case):
     strength, ratio = as_strength(options)
     path = flr.fit_path(X, y, strengths=[strength, 3 * strength], l1_ratio=ratio, **options)
     for each, model in zip(path.strengths, path.models, strict=True):
-        assert_optimal(case, model, 1e-3, l1=each * ratio, l2=each * (1 - ratio))
+        assert_optimal(case, model, 1e-7, l1=each * ratio, l2=each * (1 - ratio))
 
 
 def check_fit_cv(case):
@@ -186,7 +189,7 @@ def check_fit_cv(case):
 def check_infer(case):
     X, y, options = case.stored()
     table = flr.infer(X, y, **options)
-    assert_optimal(case, table.model, 1e-9)
+    assert_optimal(case, table.model, 1e-18)
     weights, fitted = case.weights(), slice(0 if case.fit_intercept else 1, None)
     given = {"sample_weight": weights, "offset": case.options.get("offset")}
     hessian = reference.hessian(case.rows[0], table.model.coef, table.model.intercept, **given)
@@ -261,9 +264,8 @@ def refusals(function, case):
     words, proportions = [], case.labels == "proportions"
     if case.storage in ("Batches", "Dask"):
         words += [name for name in SHAPING if name in case.options]
-        words += [function] * (function in ("fit_path", "fit_cv"))
-    if case.storage == "Batches":
-        words += ["offset"] * case.offset + ["Batches"] * function.startswith("Logistic")
+        words += [function] * function.startswith(("fit_", "Logistic"))
+    words += ["offset"] * (case.storage == "Batches" and case.offset)
     words += ["class_weight"] * (proportions and bool(case.class_weight))
     words += ["continuous"] * (proportions and function.startswith("Logistic"))
     if function == "infer":

@@ -14,6 +14,7 @@ from .._frames import as_frame
 from .._inputs import as_array, as_number, is_frame, optional_per_row, require_aligned
 from .._labels import class_totals, read_labels, require_class_count
 from .._model import Model
+from .._storages import require_in_memory
 from .._types import Array, Floats
 
 # scikit-learn takes a class with no weight, as bagging makes of a rare one, though its intercept
@@ -25,6 +26,7 @@ def checked_rows(estimator: Any, X: Any) -> Any:
     """X itself if the core can read it and it is not empty, else scikit-learn's array or error."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
+    require_in_memory(X, type(estimator).__name__)
     if is_frame(X) and isinstance(frame := as_frame("X", X), nw.DataFrame) and 0 not in frame.shape:
         return frame.to_native()
     if hasattr(X, "tocsr"):
