@@ -248,9 +248,9 @@ def test_wide_separation_names_the_level_and_not_its_siblings():
 
 
 def test_batches_are_read_few_times(make_rows):
-    X, y = make_rows(60_000, 8)
+    X, y = make_rows(400_000, 8)  # too many for the sample, which would stand in for the source
     X[:, 3], X[:, 5] = X[:, 0] - X[:, 1], X[:, 5] * 1e3 + 1.7e9
-    shares, trials, reads = (y + (X[:, 2] > 0)) / 3, np.full(60_000, 3), []
+    shares, trials, reads = (y + (X[:, 2] > 0)) / 3, np.full(len(y), 3), []
 
     def read():
         reads.append(None)
