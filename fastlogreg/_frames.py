@@ -24,10 +24,10 @@ _MAX_LISTED = 10
 # What Arrow and Parquet make of the index of a filtered or shuffled pandas frame.
 _STORED_INDEX = "__index_level_0__"
 
-_ENCODE = "Encode it as numbers, such as indicator columns, or drop it."
+_ENCODE = "Encode it as numbers, as get_dummies or to_dummies does, or drop it."
 _COUNT = "Turn it into a number, such as a count of days, or drop it."
 _REFUSED: dict[Any, tuple[str, str]] = {
-    nw.String: ("text", "Cast it to numbers, encode it as indicator columns, or drop it."),
+    nw.String: ("text", _ENCODE),
     nw.Categorical: ("categorical values", _ENCODE),
     nw.Enum: ("categorical values", _ENCODE),
     nw.Date: ("dates", _COUNT),

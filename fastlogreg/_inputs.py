@@ -133,6 +133,8 @@ def one_per_row(name: str, array: Array, n_rows: int, rows_of: str = "X") -> Arr
     """A vector with an entry for each row. A column vector counts."""
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
+    if array.ndim == 0 and array.dtype.kind == "U":
+        raise ValueError(f"{name} is one string. Pass the column itself, not its name.")
     if array.ndim != 1:
         raise ValueError(f"{name} must have one value per row, but its shape is {array.shape}.")
     if len(array) != n_rows:

@@ -310,3 +310,11 @@ def test_other_pandas_arguments_in_another_order_are_refused(mixed):
     )
     with pytest.raises(ValueError, match="coef's index holds the labels of X's columns"):
         flr.loss_and_gradient(frame, y, coef[::-1])
+
+
+def test_a_name_in_place_of_a_column_is_explained():
+    frame = pd.DataFrame({"dose": [1, 2, 3, 4], "cured": [0, 1, 0, 1]})
+    with pytest.raises(ValueError, match=r"^y is one string. Pass the column itself"):
+        flr.fit(frame, "cured")
+    with pytest.raises(ValueError, match=r"^clusters is one string"):
+        flr.infer(frame[["dose"]], frame["cured"], clusters="ward")

@@ -66,7 +66,8 @@ def _separated(likelihood: Likelihood, direction: Floats, names: Names | None) -
     return ValueError(
         "The classes are separated, in all rows or in some, by "
         f"{separating_columns(direction, data.features.scale, names)}. Maximum likelihood has no "
-        "finite estimates there. Pass firth=True for finite ones."
+        "finite estimates there. Pass firth=True for finite ones. Among indicators, the cause may "
+        "be a rare level, even the one left out: merge it with another."
     )
 
 
