@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -35,13 +35,21 @@ class CrossValidation:
     row of them for each fold, NaN if that fold has no score. `path` is fitted on all rows.
     """
 
-    model: Model = field(repr=False)
+    model: Model
     strength: float
     scoring: str
-    scores: Floats = field(repr=False)
-    standard_errors: Floats = field(repr=False)
-    fold_scores: Floats = field(repr=False)
+    scores: Floats
+    standard_errors: Floats
+    fold_scores: Floats
     path: RegularizationPath
+
+    def __repr__(self) -> str:
+        score, coef = self.scores[self.path.strengths == self.strength][0], self.model.coef
+        used = np.count_nonzero(coef.reshape(len(coef) if coef.ndim == 2 else 1, -1).any(axis=0))
+        return (
+            f"CrossValidation(strength={self.strength:.4g}, {self.scoring}={score:.4g}, "
+            f"{used} of {coef.shape[-1]} features)"
+        )
 
 
 def fold_paths(
@@ -141,6 +149,7 @@ def fit_cv(
             scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
             if extensions == _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
                 break
+            del path, strongest
         best, cautious = int(np.argmin(sign * scores)), choose == "one_standard_error"
         if cautious and np.isnan(errors[best]):
             raise ValueError("choose='one_standard_error' needs two folds that can be scored.")

@@ -1,6 +1,6 @@
 """`fit_path`: the optimum at each of many strengths."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,7 +43,7 @@ class RegularizationPath:
     l1_ratio: float
     coefs: Floats
     intercepts: Floats
-    models: tuple[Model, ...] = field(repr=False)
+    models: tuple[Model, ...]
 
     def __repr__(self) -> str:
         first, last = self.strengths[[0, -1]]

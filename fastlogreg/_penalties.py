@@ -14,6 +14,7 @@ from ._solvers.objective import Result
 from ._solvers.path import solve_any
 from ._solvers.penalty import Penalty
 from ._solvers.plan import can_factor
+from ._solvers.segments import small_optimum
 from ._types import Array, Floats
 
 # A deviation under this share of its column's mean is that mean's rounding.
@@ -95,4 +96,11 @@ def solve_problem(problem: Problem, penalty: Penalty, init: Init, tol: float) ->
             f"{data.n_outputs * data.n_features} coefficients."
         )
     problem.levels_classes = penalty.is_smooth
+    # The compiled loop keeps no iterates for a callback.
+    plain = (
+        problem.in_memory and init is None and problem.callback is None and not penalty.is_smooth
+    )
+    if plain and (small := small_optimum(data, penalty, problem.max_iter)):
+        result, problem.history = small
+        return result
     return solve_any(data, penalty, problem.start(init), tol, problem.monitor, problem.in_memory)

@@ -57,7 +57,7 @@ class Problem:
         self.feature_names = opened.feature_names
         self.ridge = min(l2 / self.data.total_weight, STIFFEST)
         self.default_tol = 1e-8 if opened.single_precision else 1e-10
-        self._callback, self._has_offset = callback, opened.has_offset
+        self.callback, self._has_offset = callback, opened.has_offset
         self.history: list[float] = []
         self._rows_counted = 0
         self.in_memory = storage is _reading
@@ -130,11 +130,11 @@ class Problem:
         self.history.append(point.value)
         if self.on_step is not None:
             self.on_step()
-        if self._callback is not None:
+        if self.callback is not None:
             coef, intercept = self._in_caller_units(point.parameters)
             coef.flags.writeable = False
             with np.errstate(**self._caller_errors):
-                answer = self._callback(Iteration(iteration, point.value, coef, intercept))
+                answer = self.callback(Iteration(iteration, point.value, coef, intercept))
             if isinstance(answer, bool | np.bool_) and answer:
                 return "callback"
         return "max_iter" if iteration >= self.max_iter else None

@@ -106,7 +106,8 @@ def warmup() -> None:
         _call_each(rows, y)
         _call_each(np.asfortranarray(rows), y)
     # The softmax reads every dense X as float64, with any strides.
-    _call_each(generator.standard_normal((200, 3)), np.arange(200) % 3)
+    for n_rows, n_features in (200, 3), (2000, 40):
+        _call_each(generator.standard_normal((n_rows, n_features)), np.arange(n_rows) % 3)
     _warm_lasso(generator)
     rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
     infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])

@@ -80,6 +80,7 @@ def test_one_standard_error_takes_the_greatest_strength_in_reach():
     X, y = rows()
     best, sparser = flr.fit_cv(X, y), flr.fit_cv(X, y, choose="one_standard_error")
     at = best.scores.argmin()
+    assert f"log_loss={best.scores[at]:.4g}, {np.count_nonzero(best.model.coef)} of 6" in repr(best)
     assert best.standard_errors[at] == pytest.approx(best.fold_scores[:, at].std(ddof=1) / 5**0.5)
     in_reach = best.scores <= best.scores[at] + best.standard_errors[at]
     assert sparser.strength == best.path.strengths[in_reach].max() > best.strength

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import fastlogreg as flr
-from fastlogreg._solvers import proximal
+from fastlogreg._solvers import proximal, segments
 
 
 def rows(n_rows=400, n_columns=8, classes=2, seed=0):
@@ -26,8 +26,10 @@ def assert_optimal(X, y, limit=1e-5, **options):
     return model
 
 
-@pytest.fixture(params=["matrix", "columns"])
+@pytest.fixture(params=["small", "matrix", "columns"])
 def _each_model(request, monkeypatch):
+    if request.param != "small":
+        monkeypatch.setattr(segments, "_SMALL_HESSIAN", 0)
     if request.param == "columns":
         monkeypatch.setattr(proximal, "prefers_matrix", lambda _: False)
 

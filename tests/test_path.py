@@ -105,6 +105,13 @@ def test_a_wide_path_on_which_nothing_can_move():
     assert not flr.fit_path(*rows(100, 300), bounds=(0, 0), fit_intercept=False).coefs.any()
 
 
+def test_a_path_ends_quickly_under_complete_separation():
+    X, _ = rows()
+    with pytest.warns(flr.SeparationWarning):
+        path = flr.fit_path(X, X[:, 0] > 0, strengths=4, penalty_factor=np.arange(10) > 0)
+    assert max(model.n_iter for model in path.models) < 50
+
+
 def test_one_warning_serves_a_whole_path():
     X, y = rows()
     X[:, 0] = (y == 1) & (np.arange(len(y)) < 20)

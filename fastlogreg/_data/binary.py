@@ -30,12 +30,6 @@ class BinaryData(InMemoryData):
             min(cycles, self.table.pair_cycles) if isinstance(self.table, SparseTable) else cycles
         )
 
-    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
-        given, rows = self.outcomes, slice(0, self.n_rows)
-        X = self.table.dense_rows(rows)
-        X = np.ascontiguousarray(X if self._kernel_shift is None else X - self.shift[1:])
-        return X, part(given.labels, rows), part(given.weights, rows), part(given.offsets, rows)
-
     def _sweep(self, mode: int, parameters: Floats, rows: slice | None = None) -> Floats:
         """A sweep with these rows' outcomes; margins come bare."""
         if mode == MARGINS:

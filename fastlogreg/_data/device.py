@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from .._kernels.class_pairs import from_pair_products
 from .._kernels.cuda.hessian import DEPTH, TILE, dual_moves, gram_for, thin
 from .._kernels.cuda.toolkit import RESIDENT_BLOCKS
 from .._kernels.softmax import PROBABILITIES
@@ -22,7 +23,7 @@ from .device_table import DeviceSweep, DeviceTable
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, TwoClassData, dual_bound
 from .rows import Outcomes
-from .softmax import SoftmaxData, _from_pair_products
+from .softmax import SoftmaxData
 from .table import NOTHING, Table
 
 # What an H100 should do in a cycle of the host, in which plans count, and the cost of a launch.
@@ -116,7 +117,9 @@ class _OnDevice(InMemoryData):
             *(table.readable, units, kept, len(kept), held, width, size, pitch, span, squares),
         )
         matrix = squares.add_up().reshape(pitch, pitch)
-        return matrix if self.n_outputs == 1 else _from_pair_products(matrix, self.n_outputs, width)
+        if self.n_outputs > 1:
+            from_pair_products(matrix, self.n_outputs, width)
+        return matrix
 
     def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
         weights, held = self._bends(parameters)

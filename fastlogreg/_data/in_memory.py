@@ -156,6 +156,12 @@ class InMemoryData:
             return None
         return self._with(DenseTable(sampled[0], self.n_threads), sampled[1])
 
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        given, rows = self.outcomes, slice(0, self.n_rows)
+        X = self.table.dense_rows(rows)
+        X = np.ascontiguousarray(X if self._kernel_shift is None else X - self.shift[1:])
+        return X, part(given.labels, rows), part(given.weights, rows), part(given.offsets, rows)
+
     def select(self, features: Array) -> Self:
         other = self._with(select_columns(self.table, features), self.outcomes)
         at, own = places_of(features, self.features.width, 1), self.features

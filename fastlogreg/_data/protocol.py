@@ -44,7 +44,7 @@ class Columns:
         """Take out of a step, in place, what three or more classes have in common."""
         if len(step) > self.width:
             by_class = step.reshape(-1, self.width)
-            by_class -= by_class.mean(axis=0)
+            by_class -= np.add.reduce(by_class) / len(by_class)
         return step
 
     def uncenter(self, target: Floats, start: Floats) -> None:
@@ -180,6 +180,9 @@ class Part(Data, Protocol):
 class SelectableData(Data, Protocol):
     """Data in memory, whose columns can be copied."""
 
+    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
+
     def select(self, features: Array) -> "SelectableData":
         """The same rows with those columns alone, which are given in rising order."""
 
@@ -196,9 +199,6 @@ def places_of(features: Array, width: int, outputs: int) -> Array:
 
 
 class TwoClassData(SelectableData, Protocol):
-    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """X, labels, weights and offsets (empty if absent), for a problem small enough to copy."""
-
     def residuals(self, points: Sequence[Floats]) -> Floats:
         """The mean loss's slope in each row's margin, with a column for each point."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._kernels.class_pairs import from_pair_products
 from .._kernels.softmax import PROBABILITIES
 from .._kernels.sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUCT
 from .._linalg import PRECISION, Cholesky, gram, gram_row_cycles
@@ -23,24 +24,6 @@ from .table import NOTHING, part
 
 # Smaller probabilities would make float32 products subnormal, which is slow on many CPUs.
 _LEAST_SINGLE = 1e-14
-
-
-def _from_pair_products(matrix: Floats, classes: int, width: int) -> Floats:
-    """Turn the Gram matrix of the rows p ⊗ x into the Hessian, in place.
-
-    A diagonal block is the sum of its row's others, which unlike p - p² never cancels. Curvature is
-    added where all classes move together; no gradient points that way, so no step changes.
-    """
-    size = classes * width
-    blocks = matrix[:size, :size].reshape(classes, width, classes, width)
-    for at in range(classes):
-        own = blocks[at, :, at + 1 :].sum(axis=1) + blocks[:at, :, at].sum(axis=0)
-        blocks[at, :, at] = -own
-    np.negative(matrix, out=matrix)
-    together = matrix.diagonal()[:size].reshape(classes, width).mean(axis=0) / classes
-    columns = np.arange(width)
-    blocks[:, columns, :, columns] += together[:, None, None]
-    return matrix
 
 
 def solve_intercept_block(matrix: Floats, slopes: Floats, n_threads: int | None) -> Floats:
@@ -137,8 +120,8 @@ class SoftmaxData(InMemoryData):
 
         def build(single: bool) -> Hessian:
             dtype = np.float32 if single else np.float64
-            products = gram(fill, len(rows), classes * width, dtype, self.n_threads)
-            matrix = _from_pair_products(products, classes, width)
+            matrix = gram(fill, len(rows), classes * width, dtype, self.n_threads)
+            from_pair_products(matrix, classes, width)
             return Hessian(matrix, PRECISION[dtype], len(rows), dual_gap)
 
         return self._checked_hessian(build, single)
@@ -192,7 +175,8 @@ class SoftmaxData(InMemoryData):
             panel[:, :classes] = chances[run] * roots
 
         products = gram(fill, self.n_rows, classes, np.float64, self.n_threads)
-        return _from_pair_products(products, classes, 1)
+        from_pair_products(products, classes, 1)
+        return products
 
     def map_gains(
         self, function: Callable[[Floats, int], T], parameters: Floats, *, offsets: bool = False

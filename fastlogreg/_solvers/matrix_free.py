@@ -1,5 +1,6 @@
 """Precondition and bound the gap where the whole Hessian is too large to factor."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from .._data.protocol import LocalCurvature, largest_margin
 from .._kernels.vectors import dot
 from .._threads import parallel_map, threads_for
 from .._types import Floats
+from .conjugate_gradients import conjugate_gradients
 from .diagonal import Diagonal
 from .objective import Objective, Point
 from .secants import Secants
@@ -133,21 +135,15 @@ class MatrixFree:
     def _conjugate_gradients(
         self, curvature: LocalCurvature, target: Floats, forcing: float, noise: float = 0.0
     ) -> tuple[Floats, bool]:
-        solution, residual = np.zeros_like(target), target.copy()
-        direction = self.solve(residual)
-        size = dot(residual, direction)
-        enough, data = max(forcing * size, noise), self._objective.data
-        for _ in range(
-            min(_MAX_PRODUCTS, 2 * data.n_outputs * min(data.n_rows, data.n_features) + 10)
-        ):
-            if not size > enough:
+        data, ridges = self._objective.data, self._objective.ridges
+        most = min(_MAX_PRODUCTS, 2 * data.n_outputs * min(data.n_rows, data.n_features) + 10)
+        iterates = conjugate_gradients(
+            lambda vector: self._free(curvature.product(vector)) + ridges * vector,
+            self.solve,
+            target,
+        )
+        enough = None
+        for solution, size in itertools.islice(iterates, most):
+            if not size > (enough := enough or max(forcing * size, noise)):
                 return solution, True
-            image = self._free(curvature.product(direction)) + self._objective.ridges * direction
-            if not (bend := dot(direction, image)) > 0:
-                break
-            solution += size / bend * direction
-            residual -= size / bend * image
-            preconditioned = self.solve(residual)
-            size, before = dot(residual, preconditioned), size
-            direction = preconditioned + size / before * direction
         return solution, False

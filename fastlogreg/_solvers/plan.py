@@ -73,10 +73,8 @@ def _factor_cycles(width: int) -> float:
 
 
 def is_small(data: Data) -> bool:
-    width = data.n_features
-    cycles = data.n_rows * gram_row_cycles(width, False) + _factor_cycles(width)
-    dense_binary = data.n_outputs == 1 and not data.sparse
-    return dense_binary and cycles <= _SMALL_HESSIAN and data.n_rows > width
+    cycles = data.n_rows * gram_row_cycles(_size(data), False) + _factor_cycles(_size(data))
+    return not data.sparse and cycles <= _SMALL_HESSIAN and data.n_rows > data.n_features
 
 
 def row_space_passes(data: Data) -> float:

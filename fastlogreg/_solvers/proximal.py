@@ -152,7 +152,7 @@ class ProximalNewton:
             if share and (gain <= floor or SAFETY * gain <= allowed):
                 return False, stop_reason
             floor = floor or (share * gain if gain < math.inf else 0.0)
-            if careful and value * self.data.n_rows < 0.5:
+            if (careful or self.separating is not None) and value * self.data.n_rows < 0.5:
                 # So small a loss may be on its way to zero, which no relative gain would show.
                 if self.separating is None:
                     self.separating = bounded_runaway(self.data, self.point, penalty)

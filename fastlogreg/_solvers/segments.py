@@ -11,6 +11,7 @@ import numpy as np
 
 from .._data.protocol import Data, TwoClassData, places_of
 from .._kernels.active_set import WORK_ROWS
+from .._kernels.newton import NEARLY_POLISHED
 from .._kernels.penalty import first_violation
 from .._kernels.small_path import small_path
 from .._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
@@ -36,7 +37,7 @@ _SMALL_SET, _WIDE_SET = (2, 24), (2, 300)
 _SMALL_ROOM, _WIDE_SHARE = 100, 12
 # Up to this cost, a Hessian at every step beats the general solver's Python.
 _SMALL_HESSIAN = 250e3
-_MAX_STEPS, _PANEL_ROWS = 8, 128
+_MAX_STEPS, _PANEL_ROWS = 12, 128
 _NO_GRADIENT = np.empty(0)
 
 
@@ -95,6 +96,17 @@ def _solve_small(
         (Result(Point(path[1 + at], history[-1], _NO_GRADIENT), "converged", True), history)
         for at, history in enumerate(histories[:count])
     ]
+
+
+def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
+    """One fit to rounding, if it is small and needs no more than plain Newton steps."""
+    if data.n_outputs > 1 or not _is_small(data.n_rows, data.n_features):
+        return None
+    if len(penalty.loose_features()):
+        return None
+    start = penalty.feasible(data.null_model()[0], data.columns)
+    solved = _solve_small(cast("TwoClassData", data), [penalty], start, NEARLY_POLISHED, max_iter)
+    return solved[0] if solved else None
 
 
 def _solve(

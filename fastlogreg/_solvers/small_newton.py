@@ -4,9 +4,11 @@ from typing import cast
 
 import numpy as np
 
-from .._data.protocol import TwoClassData, dual_bound
+from .._data.protocol import SelectableData, dual_bound
 from .._kernels.newton import newton
+from .._kernels.softmax import BLOCK, EXTRA_ROWS
 from .._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
+from .._kernels.tile import LANES
 from .._kernels.vectors import dot
 from .._linalg import PRECISION, padded_widths
 from .objective import ROUNDING, Monitor, Objective, Point, Result
@@ -14,24 +16,33 @@ from .stopping import judge
 
 _MAX_ITERATES = 16
 _PANEL_ROWS = 128
-_NO_GRADIENT = np.empty(0)
+_NO_GRADIENT, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 
 def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result | None:
     """The optimum to rounding, or None, with `monitor` untold, if the problem needs more care."""
-    data = cast("TwoClassData", objective.data)
+    data = cast("SelectableData", objective.data)
     (X, labels, weights, offsets), columns = data.arrays(), data.columns
-    size, total = 1 + data.n_features, data.total_weight
+    size, total, many = len(columns.scale), data.total_weight, data.n_outputs > 1
     width, stride = padded_widths(size, np.float64)
     per_column, path = np.zeros((4, size)), np.zeros((_MAX_ITERATES + 1, size))
     values, ridges = np.empty(_MAX_ITERATES), objective.ridges * total
     path[0] = data.null_model()[0]
+    chances = class_room = class_offsets = _NO_MATRIX
+    if many:
+        height = 2 * (columns.width + BLOCK) + EXTRA_ROWS
+        chances = np.empty((data.n_rows, data.n_outputs))
+        class_room = np.zeros((height, -(-data.n_outputs // LANES) * LANES))
+        class_offsets, offsets = offsets.reshape(-1, data.n_outputs), _NO_GRADIENT
     count, passes, divergence, move = newton(
+        not many or None,
+        many or None,
         X,
         labels,
         NO_NARROW_LABELS,
         weights,
         offsets,
+        class_offsets,
         data.fit_intercept,
         ridges,
         columns.center,
@@ -44,12 +55,20 @@ def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result |
         np.zeros((_PANEL_ROWS, stride)),
         np.zeros((width, width)),
         np.zeros((2, GRADIENT + size + PADDING)),
+        chances,
+        class_room,
         path,
         values,
     )
     data.count_passes(passes)
-    gap = dual_bound(divergence, move) + dot(ridges * per_column[0], per_column[0]) / 2
-    if not (count and gap <= max(tol, ROUNDING) * values[count - 1]):
+    if not count:
+        return None
+    if many:
+        proven = judge(objective, objective.at(path[count - 1]), tol, "converged").converged
+    else:
+        gap = dual_bound(divergence, move) + dot(ridges * per_column[0], per_column[0]) / 2
+        proven = gap <= max(tol, ROUNDING) * values[count - 1]
+    if not proven:
         return None
     for at, value in enumerate((values[:count] / total).tolist()):
         point = Point(path[at], value, _NO_GRADIENT)
