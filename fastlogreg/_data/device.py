@@ -14,7 +14,7 @@ from .._kernels.cuda.hessian import DEPTH, TILE, dual_moves, gram_for, thin
 from .._kernels.cuda.toolkit import RESIDENT_BLOCKS
 from .._kernels.softmax import PROBABILITIES
 from .._kernels.sweep import COMBINATION, CURVATURE, MARGINS, PRODUCT
-from .._kernels.thinning import _ROUNDS
+from .._kernels.thinning import ROUNDS
 from .._linalg import PRECISION, Cholesky, padded_widths
 from .._types import Array, Floats, PerRow
 from .binary import BinaryData
@@ -89,7 +89,7 @@ class _OnDevice(InMemoryData):
             return by_thread(gpu, thin, self.n_rows, 3, *rows, *rates, starts, kept)
 
         found = run()
-        for _ in range(0 if lengths is None else _ROUNDS):
+        for _ in range(0 if lengths is None else ROUNDS):
             certain, rest, _ = found.add_up().tolist()
             if not (wanted := (n_rows - certain) / max(rest, 1e-300)) > 1.1 * rate:
                 break

@@ -3,12 +3,12 @@
 from .jit import Indices, IndicesOut, Vector, VectorOut, kernel
 
 # Every row keeps this share of the average chance, which bounds the weight it can be given.
-_LEAST_CHANCE = 0.125
+LEAST_CHANCE = 0.125
 # Rows this far under the average importance are left out altogether.
-_NEGLIGIBLE = 1e-7
-_GOLDEN = 0.6180339887498949
+NEGLIGIBLE = 1e-7
+GOLDEN = 0.6180339887498949
 # Rounds of setting aside the rows that are certain, before the rest share what is left.
-_ROUNDS = 4
+ROUNDS = 4
 
 
 @kernel
@@ -23,7 +23,7 @@ def thin(
     for row in range(count):
         weights[row] = curvatures[row] * lengths[row] if curvatures[row] > 0 else 0.0
     rate = 0.0
-    for _ in range(_ROUNDS):
+    for _ in range(ROUNDS):
         certain, rest = 0, 0.0
         for row in range(count):
             sure = weights[row] * rate >= 1 or weights[row] > 1e300
@@ -38,9 +38,7 @@ def thin(
     for row in range(count):
         chance = weights[row] * rate
         chance = (
-            min(1.0, max(chance, _LEAST_CHANCE * average))
-            if chance > _NEGLIGIBLE * average
-            else 0.0
+            min(1.0, max(chance, LEAST_CHANCE * average)) if chance > NEGLIGIBLE * average else 0.0
         )
         running += chance
         # One row from each unit of chance, at a place that never falls in step with the data.
@@ -50,7 +48,7 @@ def thin(
             if chance >= 1:
                 running -= 1
             else:
-                threshold = int(threshold) + 1 + (threshold + _GOLDEN) % 1.0
+                threshold = int(threshold) + 1 + (threshold + GOLDEN) % 1.0
     return kept
 
 

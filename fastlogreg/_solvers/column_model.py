@@ -11,6 +11,7 @@ import numpy as np
 
 from .._data.protocol import SelectableData
 from .._kernels.coordinates import add_moves, descend
+from .._kernels.thinning import GOLDEN
 from .._kernels.vectors import dot
 from .._types import Floats
 from .conjugate_gradients import Operator, conjugate_gradients
@@ -29,7 +30,6 @@ _PRODUCTS, _LENGTHS = (10, 160), (1.0, 0.5, 0.2, 0.05)
 _MAX_PASSES = 1000
 # In rows' worth of curvature, and typical margins: they bound steps where all rows have saturated.
 _DAMPING, _TRUSTED_MOVE = 1e-14, 1e3
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class ColumnModel:
@@ -40,7 +40,7 @@ class ColumnModel:
         self._columns, self._center = data.by_column()
         self.passes = 0  # over the columns, for the last minimum
         # Neighbouring columns tend to be alike, and slow each other's descent.
-        self._order = np.argsort(np.arange(len(data.columns.scale)) * _GOLDEN % 1)
+        self._order = np.argsort(np.arange(len(data.columns.scale)) * GOLDEN % 1)
 
     def refine(self) -> None:
         pass

@@ -23,6 +23,7 @@ _ENTRIES_PER_CYCLE, _CUBE_PER_CYCLE = 3, 200
 _BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 200e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
+# Slow gains shrink the allowed one, down to this share.
 _LEAST_PACE = 0.02
 # Curvatures are within a factor e^move of the model's while no margin has moved more than that.
 _MAX_MOVE = 0.5
@@ -36,7 +37,9 @@ _GOOD_RATE, _SLOW_RATE = 0.01, 0.4
 _SETTLED = 1e-5
 # Rare columns' curvatures fall in step with the strength, and steps in the others do not show it.
 _STALE_STRENGTH = 3.0
+# Sets of up to this many entries are polished to rounding, whatever `tol` is.
 _POLISHED_ELEMENTS = 500_000
+# Each step under rounding adds about 1 to a margin, and the largest value allowed needs 345.
 _MAX_IDLE = 400
 
 

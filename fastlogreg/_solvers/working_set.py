@@ -60,9 +60,8 @@ class WorkingSet:
         spare = waiting if data.sparse else min(waiting, _MOST_SPARE + _SPARE_MULTIPLE * count)
         size = max(least, int(count + max(spare, _LEAST_SPARE + _SPARE_SHARE * count)))
         tall = data.n_rows > data.n_features
-        if size >= data.n_features * (_MOST_COLUMNS if tall else 1) or not (
-            penalty.l1 and self._in_memory
-        ):
+        selects = penalty.l1 and self._in_memory
+        if size >= data.n_features * (_MOST_COLUMNS if tall else 1) or not selects:
             return ProximalNewton(data, point, in_memory=self._in_memory)
         self._features = most_pressing(excess, kept, size)
         places = self._places = places_of(self._features, penalty.width, data.n_outputs)

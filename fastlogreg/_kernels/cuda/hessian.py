@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..thinning import _GOLDEN, _LEAST_CHANCE, _NEGLIGIBLE
+from ..thinning import GOLDEN, LEAST_CHANCE, NEGLIGIBLE
 from .memory import get, load_float32, load_float64, put, read, small
 from .toolkit import THREADS, Kernel, Strided, cuda, helper, variant
 
@@ -53,9 +53,9 @@ def thin(
             certain, chance = certain + 1, 1.0
         elif importance > 0:
             rest += importance
-            chance = max(chance, _LEAST_CHANCE * average) if chance > _NEGLIGIBLE * average else 0.0
+            chance = max(chance, LEAST_CHANCE * average) if chance > NEGLIGIBLE * average else 0.0
         # These draws are even, and never fall in step with the data.
-        draw = (row + 1) * _GOLDEN
+        draw = (row + 1) * GOLDEN
         if draw - int(draw) < chance:
             if starts.address != 0:
                 put(kept, start + count, 0, row)
