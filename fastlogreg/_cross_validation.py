@@ -140,6 +140,7 @@ def fit_cv(
         splitter, data = Splitter(problem, given, folds, seed), cast("InMemoryData", problem.data)
         for extensions in itertools.count():
             bar.total = tracer.count * (1 + splitter.count) * (1 + extensions)
+            path = strongest = None  # lets the last attempt's go first
             path = tracer.trace(problem, shape, bar)
             rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
             for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
@@ -149,7 +150,6 @@ def fit_cv(
             scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
             if extensions == _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
                 break
-            del path, strongest
         best, cautious = int(np.argmin(sign * scores)), choose == "one_standard_error"
         if cautious and np.isnan(errors[best]):
             raise ValueError("choose='one_standard_error' needs two folds that can be scored.")

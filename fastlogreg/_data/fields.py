@@ -12,6 +12,7 @@ import numpy as np
 
 from .._kernels.fields import COVERAGE, FIELD_WIDTH, assign_fields, deal_rows
 from .._kernels.sparse import scatter
+from .._kernels.thinning import GOLDEN
 from .._linalg import gram
 from .._types import Array, Floats
 from .in_memory import InMemoryData
@@ -30,7 +31,6 @@ _LEAST_ROWS, _TRIAL_ROWS = 500, 4096
 # The most rows read as evidence, for each row of the trial and of X: a few passes' worth.
 _TRIAL_EFFORT, _EFFORT = 8, 8
 _ENTRIES_PER_CALL = 2**16
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ def find_fields(data: Data, n_rows: int) -> Fields | None:
 
 def _scattered(count: int, n_rows: int) -> Array:
     """Distinct rows, of which the first few are spread over all the data too."""
-    stride = round(_GOLDEN * n_rows)
+    stride = round(GOLDEN * n_rows)
     while math.gcd(stride, n_rows) > 1:
         stride += 1
     return np.arange(count) * stride % n_rows
