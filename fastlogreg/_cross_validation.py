@@ -1,6 +1,5 @@
 """`fit_cv`: choose a strength by cross-validation."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -88,6 +87,32 @@ def _improving(losses: Floats) -> bool:
     return bool(losses[-1] == losses.min() and gain > _REAL_GAIN * abs(losses[-1]))
 
 
+def _search(
+    problem: Problem,
+    splitter: Splitter,
+    tracer: PathTracer,
+    shape: PenaltyShape,
+    scoring: str,
+    bar: Progress,
+) -> tuple[RegularizationPath, Floats, Floats, Floats]:
+    """The path on all rows, each fold's scores, their means and those means' errors."""
+    data, (score, sign), attempts = cast("InMemoryData", problem.data), SCORES[scoring], 0
+    while True:
+        attempts += 1
+        bar.total = attempts * tracer.count * (1 + splitter.count)
+        path = tracer.trace(problem, shape, bar)
+        rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
+        for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
+            rows.append(held_out_scores(data, fitted, fold.test, fold.test_weights, score))
+            weights.append(fold.test_weights.sum())
+            # A path can be large, so each goes before the next is made.
+            del fold, fitted
+        scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
+        if attempts > _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
+            return path, np.array(rows), scores, errors
+        del path, strongest
+
+
 def fit_cv(
     X: MatrixLike,
     y: ArrayLike,
@@ -130,26 +155,15 @@ def fit_cv(
     for name, value, valid in (("scoring", scoring, SCORES), ("choose", choose, _CHOICES)):
         if not (isinstance(value, str) and value in valid):
             raise ValueError(f"{name} must be one of {list(valid)}, not {value!r}.")
-    score, sign = SCORES[scoring]
+    sign = SCORES[scoring][1]
     tracer = PathTracer(l1_ratio, strengths, min_ratio, tol)
     given = Given(X, y, sample_weight, class_weight, offset)
     with Progress(progress, "fit_cv", "fit") as bar:
         problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
         problem.on_step = bar.refresh
         shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
-        splitter, data = Splitter(problem, given, folds, seed), cast("InMemoryData", problem.data)
-        for extensions in itertools.count():
-            bar.total = tracer.count * (1 + splitter.count) * (1 + extensions)
-            path = strongest = None  # lets the last attempt's go first
-            path = tracer.trace(problem, shape, bar)
-            rows, weights, strongest = [], [], path.models[int(np.argmax(path.strengths))]
-            for fold, fitted in fold_paths(splitter, tracer, shape, bar, init=strongest):
-                rows.append(held_out_scores(data, fitted, fold.test, fold.test_weights, score))
-                weights.append(fold.test_weights.sum())
-                del fold, fitted
-            scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
-            if extensions == _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
-                break
+        splitter = Splitter(problem, given, folds, seed)
+        path, fold_scores, scores, errors = _search(problem, splitter, tracer, shape, scoring, bar)
         best, cautious = int(np.argmin(sign * scores)), choose == "one_standard_error"
         if cautious and np.isnan(errors[best]):
             raise ValueError("choose='one_standard_error' needs two folds that can be scored.")
@@ -158,7 +172,7 @@ def fit_cv(
 
         # The path's own point is looser than `fit` leaves it.
         strength = float(path.strengths[chosen])
-        mean = strength / data.total_weight
+        mean = strength / problem.data.total_weight
         with np.errstate(all="ignore"):
             penalty = shape.penalty(problem).at(
                 mean * tracer.l1_ratio, mean * (1 - tracer.l1_ratio)
@@ -173,6 +187,6 @@ def fit_cv(
         scoring=scoring,
         scores=scores,
         standard_errors=errors,
-        fold_scores=np.array(rows),
+        fold_scores=fold_scores,
         path=path,
     )
