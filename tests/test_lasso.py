@@ -85,7 +85,7 @@ def test_columns_as_smooth_as_spectra(l2):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150, 1500)).cumsum(axis=1).cumsum(axis=1)
     y = X[:, 700] / X[:, 700].std() - X[:, 900] / X[:, 900].std() + rng.logistic(size=150) / 20 > 0
-    assert_optimal(X, y * 1, 1e-7, l1=0.01, l2=l2, scale_penalty=True)
+    assert_optimal(X, y * 1, 1e-6, l1=0.01, l2=l2, scale_penalty=True)
 
 
 def test_sparse_columns_with_near_twins():

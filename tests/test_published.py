@@ -113,6 +113,6 @@ def test_proportions_of_o_rings(public_data, fit):
 
 def test_endometrial_data_has_no_optimum(public_data):
     frame = pd.read_csv(public_data / "endometrial.csv")
-    with pytest.warns(flr.SeparationWarning, match="column 0 of X"):
+    with pytest.warns(flr.SeparationWarning, match="column 'NV' of X"):
         model = flr.fit(frame[["NV", "PI", "EH"]], frame["HG"])
     assert (model.converged, model.stop_reason) == (False, "separation")

@@ -48,8 +48,8 @@ for found in pkgutil.iter_modules(_kernels.__path__):
     module = importlib.import_module(f"{_kernels.__name__}.{found.name}")
     for name, each in vars(module).items():
         is_kernel = inspect.isfunction(each) and hasattr(each, "__wrapped__")
-        # newton only calls the others.
-        if is_kernel and each.__module__ == module.__name__ and name != "newton":
+        # These only call the others.
+        if is_kernel and each.__module__ == module.__name__ and name not in ("newton", "small_path"):
             choices = [types_of(p.annotation) for p in inspect.signature(each).parameters.values()]
             # Between them, the two signatures give each argument each of its types.
             for signature in {tuple(types[end] for types in choices) for end in (0, -1)}:
@@ -78,6 +78,8 @@ def test_on_a_generic_cpu(kernel_tests):
 def test_on_avx2_alone(kernel_tests):
     if not all(map(binding.get_host_cpu_features().get, AVX2)):
         pytest.skip("this CPU cannot run AVX2")
+    if not binding.get_host_cpu_features().get("avx512f"):
+        pytest.skip("every other test already runs on AVX2 alone")
     target = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": "+" + ",+".join(AVX2)}
     assert " passed" in kernel_tests(TARGET_IS.format("x86-64-v3"), **target)
 

@@ -89,9 +89,9 @@ def test_a_warm_fit_imports_no_linear_algebra(warm):
     assert warm.run("threaded_answer(); print('scipy.linalg' in sys.modules)") == "False"
 
 
-@pytest.mark.parametrize("name", ["plot", "reference"])
-def test_modules_are_imported_on_first_use(cold, name):
-    (cold.root / f"fastlogreg/{name}.py").write_text("MARK = 1\n")
+@pytest.mark.parametrize(("name", "file"), [("plot", "plot/__init__"), ("reference", "reference")])
+def test_modules_are_imported_on_first_use(cold, name, file):
+    (cold.root / f"fastlogreg/{file}.py").write_text("MARK = 1\n")
     script = f"print('fastlogreg.{name}' in sys.modules, flr.{name}.MARK, hasattr(flr, 'absent'))"
     assert cold.run(script) == "False 1 False"
 
