@@ -40,6 +40,8 @@ import numba
 from fastlogreg import _kernels
 from fastlogreg._kernels import jit
 
+LOOPS = "newton", "small_path"  # these only call the others
+
 def types_of(hint):
     kind = typing.get_args(hint)[1] if typing.get_args(hint) else jit._SCALARS[hint]
     return list(kind.values()) if isinstance(kind, dict) else [kind]
@@ -48,8 +50,7 @@ for found in pkgutil.iter_modules(_kernels.__path__):
     module = importlib.import_module(f"{_kernels.__name__}.{found.name}")
     for name, each in vars(module).items():
         is_kernel = inspect.isfunction(each) and hasattr(each, "__wrapped__")
-        # These only call the others.
-        if is_kernel and each.__module__ == module.__name__ and name not in ("newton", "small_path"):
+        if is_kernel and each.__module__ == module.__name__ and name not in LOOPS:
             choices = [types_of(p.annotation) for p in inspect.signature(each).parameters.values()]
             # Between them, the two signatures give each argument each of its types.
             for signature in {tuple(types[end] for types in choices) for end in (0, -1)}:

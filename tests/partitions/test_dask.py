@@ -36,7 +36,8 @@ def client():
 
 @pytest.fixture
 def on_cluster(client):
-    with client.as_current(), dask.config.set(scheduler=client):
+    # By name: a restarted worker is sent the configuration, and a client cannot be pickled.
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         yield client
 
 
@@ -230,3 +231,5 @@ def test_a_worker_killed_in_mid_fit_changes_no_bit(on_cluster):
     assert holder not in on_cluster.nthreads()
     assert model.history.tolist() == expected.history.tolist()
     assert model.coef.tolist() == expected.coef.tolist()
+    # A cluster that is closed while the worker restarts can hang.
+    on_cluster.wait_for_workers(2, timeout=120)
