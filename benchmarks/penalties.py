@@ -49,7 +49,7 @@ def _glum(data, strengths, tol):
     if len(alphas) == 1:
         model = GeneralizedLinearRegressor(alpha=alphas[0], **options).fit(data.X, data.y)
         return model.coef_[None], model.intercept_
-    model = GeneralizedLinearRegressor(alpha=alphas, alpha_search=True, **options)
+    model = GeneralizedLinearRegressor(alpha=alphas.tolist(), alpha_search=True, **options)
     return model.fit(data.X, data.y).coef_path_, np.ravel(model.intercept_path_)
 
 

@@ -53,7 +53,10 @@ def fill(vector: Any, value: float) -> None:
 
 @helper
 def small_sweep(table: Any, mode: int, parameters: Any, given: Any, out: Any, sums: Any) -> None:
-    """All rows as one chunk. `given` is the labels in both float types, the weights and offsets."""
+    """All rows as one chunk. `given` is the labels in both float types, the weights and offsets.
+
+    Callers make the mode `opaque`: a constant would compile the sweep once for each.
+    """
     fill(sums[0], 0.0)
     n, (labels, narrow_labels, weights, offsets) = len(table), given
     _sweep(
@@ -64,7 +67,7 @@ def small_sweep(table: Any, mode: int, parameters: Any, given: Any, out: Any, su
         None,
         0,
         n,
-        opaque(mode),  # a constant would compile the sweep once for each
+        mode,
         parameters,
         n,
         _BLOCK,
@@ -92,7 +95,7 @@ def _class_sweep(
     n, margins, odds = len(table), blocks[:BLOCK], blocks[BLOCK : 2 * BLOCK]
     per_row = labels, weights, offsets, offsets
     _softmax_sweep(
-        table, None, opaque(mode), classes, laid_out, n, n, *per_row, chances, margins, odds, sums
+        table, None, mode, classes, laid_out, n, n, *per_row, chances, margins, odds, sums
     )
 
 
@@ -151,9 +154,9 @@ def newton(
     while count < len(path) - 1 and length > _SHORTEST_STEP:
         parameters = path[count]
         if two is not None:
-            small_sweep(table, LOSS, parameters, given, margins, sums)
+            small_sweep(table, opaque(LOSS), parameters, given, margins, sums)
         if many is not None:
-            _class_sweep(table, LOSS, parameters, by_class, chances, class_room)
+            _class_sweep(table, opaque(LOSS), parameters, by_class, chances, class_room)
             found = class_room[width + 2 * BLOCK :]
             sums[0, LOSS_SUM] = found[0, LOSS_SUM]
             for at in range(size):
@@ -172,7 +175,7 @@ def newton(
 
         if factored_at > _NEAR:
             if two is not None:
-                small_sweep(table, CURVATURE, parameters, given, factored, sums)
+                small_sweep(table, opaque(CURVATURE), parameters, given, factored, sums)
             if many is not None:
                 _class_sweep(
                     table,
@@ -212,8 +215,8 @@ def newton(
         if decrement <= POLISHED or before <= NEARLY_POLISHED:
             divergence = move = math.inf
             if two is not None:
-                small_sweep(table, CURVATURE, parameters, given, curvatures, sums)
-                small_sweep(table, MARGINS, step, bare, margins, sums)
+                small_sweep(table, opaque(CURVATURE), parameters, given, curvatures, sums)
+                small_sweep(table, opaque(MARGINS), step, bare, margins, sums)
                 divergence, move = _dual_moves(rows, factored, 0, curvatures, margins)
             return count, passes, divergence, move
         fill(path[count], 0.0)

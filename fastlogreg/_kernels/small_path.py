@@ -63,8 +63,8 @@ def small_path(
                 return point
             if not known:
                 given = labels, narrow_labels, weights, offsets
-                small_sweep(table, CURVATURE, parameters, given, curvatures, sums)
-                small_sweep(table, LOSS, parameters, given, curvatures, sums)
+                small_sweep(table, opaque(CURVATURE), parameters, given, curvatures, sums)
+                small_sweep(table, opaque(LOSS), parameters, given, curvatures, sums)
                 for row in range(size):
                     fill(upper[row], 0.0)
                 for top in range(0, n, len(panel)):
