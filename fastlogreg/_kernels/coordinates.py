@@ -12,10 +12,12 @@ import numpy as np
 
 from .jit import Indices, Matrix, MatrixOut, Sparse, Vector, VectorOut, helper, kernel
 from .penalty import RIDGE, UPPER, best_value, fall, strength
-from .simd import lane, lane_sums, load, opaque, store, zeros
+from .simd import lane, lane_sums, load, opaque, prefetch, store, zeros
 from .tile import LANES, multiply_add
 
 _LANES = 2 * LANES
+# The rows of a sparse column are too scattered for the CPU to predict.
+_AHEAD = 24
 # Centring by subtraction leaves rounding under this share of the sum of squares.
 _LEAST_VARIANCE = 1e-12
 
@@ -37,7 +39,11 @@ def _sums(
     center, coupled = columns[3][column], len(mean_moves) > 0
     if len(columns[1]) > 0:
         slope = first = second = 0.0
+        last = np.uint64(len(columns[1]) - 1)
         for at in range(start, stop):
+            ahead = np.int64(columns[1][min(at + np.uint64(_AHEAD), last)])
+            prefetch(weights, None, ahead)
+            prefetch(moves, None, ahead)
             row, x = np.uint64(columns[1][at]), columns[0][at] - center
             weighted, move = x * weights[row], moves[row]
             if coupled:

@@ -177,14 +177,8 @@ def newton(
             if two is not None:
                 small_sweep(table, opaque(CURVATURE), parameters, given, factored, sums)
             if many is not None:
-                _class_sweep(
-                    table,
-                    PROBABILITIES,
-                    parameters,
-                    (labels, none, class_offsets),
-                    chances,
-                    class_room,
-                )
+                unweighted, mode = (labels, none, class_offsets), opaque(PROBABILITIES)
+                _class_sweep(table, mode, parameters, unweighted, chances, class_room)
                 for row in range(n):
                     factored[row] = weights[row] if len(weights) else 1.0
             for row in range(size):

@@ -39,8 +39,10 @@ class ColumnModel:
         self._data = data
         self._columns, self._center = data.by_column()
         self.passes = 0  # over the columns, for the last minimum
-        # Neighbouring columns tend to be alike, and slow each other's descent.
-        self._order = np.argsort(np.arange(len(data.columns.scale)) * GOLDEN % 1)
+        # Dense neighbours tend to be alike, and slow each other's descent. Sparse columns are too
+        # short to be read out of turn.
+        places = np.arange(len(data.columns.scale))
+        self._order = places if data.sparse else np.argsort(places * GOLDEN % 1)
 
     def refine(self) -> None:
         pass

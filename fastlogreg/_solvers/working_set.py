@@ -20,6 +20,8 @@ _MOST_SPARE, _SPARE_MULTIPLE = 100, 2.0
 _GROWING_ROUND, _GROWTH = 3, 1.25
 # A set with this share of the columns saves too little to be worth its copy and its checks.
 _MOST_COLUMNS = 0.6
+# So does one with that share of the entries, if it is too large ever to shrink to a matrix.
+_LARGE_SET = 10_000
 # While more columns may join, a set is solved until this share of its first gain is left.
 _ROUGH_SHARE = 1e-3
 
@@ -69,7 +71,11 @@ class WorkingSet:
         # The last copy goes first.
         self._solver = None
         start = Point(point.parameters[places], point.value, point.gradient[places])
-        return ProximalNewton(cast("SelectableData", data).select(self._features), start)
+        part = cast("SelectableData", data).select(self._features)
+        if size > _LARGE_SET and part.n_entries > _MOST_COLUMNS * data.n_entries:
+            del part
+            return ProximalNewton(data, point)
+        return ProximalNewton(part, start)
 
     def _spread(self, values: Floats) -> Floats:
         whole = np.zeros(len(self.point.parameters))
