@@ -15,7 +15,7 @@ from .matrix_free import MatrixFree
 from .objective import ROUNDING, Monitor, Point, Result
 from .plan import Plan, Preconditioner, steps_needed
 from .separation import separates_completely
-from .stopping import judge, stalled, verdict
+from .stopping import judge, rechecked, stalled, verdict
 
 # Problems of up to this many elements are polished to rounding, whatever `tol` is.
 _POLISHED_ELEMENTS = 100_000
@@ -25,6 +25,8 @@ _SETTLED = 1e-4
 _SHORT_STEP = 0.2
 # A bound that fails by less than this factor is loose, and not wrong about the curvature.
 _MERELY_LOOSE = 1e3
+# After this many failed proofs, a fit may have run away until rounding hid its slope.
+_SUSPECT_PROOFS = 4
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
@@ -165,7 +167,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
     """Iterate until the gap is proven to be within `tol`, or `monitor` gives a reason to stop."""
     objective, progress = solver.plan.objective, _Progress(solver)
     # After a failed proof has cost a Hessian, the next waits for the decrement to fall this far.
-    retry_under = math.inf
+    retry_under, failed_proofs = math.inf, 0
     stop_reason = monitor(solver.point)
     while True:
         point, model, decrement = solver.point, solver.model, solver.decrement
@@ -175,6 +177,8 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         expected = model.expected_bound(point, decrement, allowed)
         proving = progress.idle or (expected <= allowed and decrement <= retry_under)
         if proving and (result := verdict(objective, model, point, decrement, tol)):
+            if result.converged and failed_proofs >= _SUSPECT_PROOFS:
+                result = rechecked(objective, result)
             polish = result.converged and stop_reason is None and _wants_polish(solver, tol)
             return _polish(solver, tol, monitor) if polish else result
         if stop_reason is not None:
@@ -183,6 +187,7 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
             return stalled(objective, model, point, tol)
 
         if proving:
+            failed_proofs += 1
             # A bound that is merely looser than expected needs another step, not a Hessian.
             expected = model.expected_bound(point, decrement, allowed)
             if progress.idle or not allowed < expected < _MERELY_LOOSE * allowed:

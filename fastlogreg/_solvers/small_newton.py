@@ -22,6 +22,9 @@ _NO_GRADIENT, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result | None:
     """The optimum to rounding, or None, with `monitor` untold, if the problem needs more care."""
     data = cast("SelectableData", objective.data)
+    if data.n_outputs > 1 and not objective.penalised:
+        # Its steps would run on under separation, until rounding hid that from the proof.
+        return None
     (X, labels, weights, offsets), columns = data.arrays(), data.columns
     size, total, many = len(columns.scale), data.total_weight, data.n_outputs > 1
     width, stride = padded_widths(size, np.float64)

@@ -1,10 +1,14 @@
 """The one stopping rule: a fit has converged when its gap over all rows is bounded by `tol`."""
 
+from .._data.protocol import gain_range
 from .._kernels.vectors import dot
 from .factored import Factored
 from .objective import ROUNDING, Objective, Point, Result, StopReason
 from .plan import Plan, Preconditioner
 from .separation import separating_direction
+
+# A fit leaves a row this far on its wrong side only if it has next to no weight, and holds nothing.
+_IGNORED_GAIN = -20.0
 
 
 def verdict(
@@ -18,6 +22,16 @@ def verdict(
         if direction is not None:
             return Result(point, "separation", separating=direction)
     return Result(point, "converged", converged=True) if within else None
+
+
+def rechecked(objective: Objective, result: Result) -> Result:
+    """A converged result, unless a search that trusts no row to hold finds separation."""
+    if objective.penalised:
+        return result
+    if gain_range(objective.data, result.point.parameters, offsets=True)[0] > _IGNORED_GAIN:
+        return result
+    direction = separating_direction(objective.data, result.point, objective.free, thorough=True)
+    return result if direction is None else Result(result.point, "separation", separating=direction)
 
 
 def stalled(objective: Objective, model: Preconditioner, point: Point, tol: float) -> Result:
