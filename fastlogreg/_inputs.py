@@ -221,6 +221,12 @@ def as_number(name: str, value: Any, *, least: float = -math.inf) -> float:
     return float(value)
 
 
+def as_ratio(name: str, value: Any) -> float:
+    if (ratio := as_number(name, value, least=0)) > 1:
+        raise ValueError(f"{name} must be at most 1, but is {ratio}.")
+    return ratio
+
+
 def as_count(name: str, value: Any, *, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.protocol import Data
-from ._inputs import as_count, as_number, as_real
+from ._inputs import as_count, as_number, as_ratio, as_real
 from ._labels import ClassWeight
 from ._model import Model
 from ._penalties import PenaltyShape
@@ -63,9 +63,7 @@ class PathTracer:
         min_ratio: float | None,
         tol: float | None,
     ) -> None:
-        self.l1_ratio = as_number("l1_ratio", l1_ratio, least=0)
-        if self.l1_ratio > 1:
-            raise ValueError(f"l1_ratio must be at most 1, but is {l1_ratio}.")
+        self.l1_ratio = as_ratio("l1_ratio", l1_ratio)
         self._tol = PATH_TOL if tol is None else as_number("tol", tol, least=0)
         self._min_ratio = None if min_ratio is None else as_number("min_ratio", min_ratio)
         if self._min_ratio is not None and not 0 < self._min_ratio <= 1:

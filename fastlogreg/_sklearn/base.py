@@ -57,12 +57,6 @@ def own_warnings() -> Iterator[None]:
         warnings.warn(message, SeparationWarning if separated else ConvergenceWarning, stacklevel=4)
 
 
-def as_ratio(name: str, value: Any) -> float:
-    if (ratio := as_number(name, value, least=0)) > 1:
-        raise ValueError(f"{name} must be at most 1, but is {ratio}.")
-    return ratio
-
-
 def as_strength(name: str, C: Any) -> float:
     if isinstance(C, float | np.floating) and np.inf == C:
         return 0.0

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._cross_validation import fold_paths
 from .._data.in_memory import InMemoryData
 from .._folds import Splitter
-from .._inputs import as_count, as_flag
+from .._inputs import as_count, as_flag, as_ratio
 from .._path import PathTracer
 from .._penalties import PenaltyShape
 from .._problem import Problem
@@ -22,7 +22,7 @@ from .._progress import Progress
 from .._storages import Given
 from .._types import Array, Floats
 from .._warnings import warn_once
-from .base import LinearClassifier, as_ratio, as_strength, own_warnings, require_choice
+from .base import LinearClassifier, as_strength, own_warnings, require_choice
 from .inputs import Training, read_training
 from .scoring import score_path
 

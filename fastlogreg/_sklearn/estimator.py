@@ -7,8 +7,8 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import as_flag
-from .base import LinearClassifier, as_ratio, as_strength, own_warnings, require_choice
+from .._inputs import as_flag, as_ratio
+from .base import LinearClassifier, as_strength, own_warnings, require_choice
 from .inputs import read_training
 
 
