@@ -26,7 +26,7 @@ from ._inputs import (
     require_weights,
 )
 from ._threads import map_slices
-from ._types import Array, PerRow
+from ._types import Array, Floats, PerRow
 
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
 
@@ -35,6 +35,9 @@ _STEP = 2**17
 _MAX_CLASSES = 4096
 # Up to this many strings, comparing them as Python objects is as quick as asking their library.
 _FEW_LABELS = 2000
+# A class with no weight, as a fold or bagging makes of a rare one, has no optimal intercept. Given
+# this share of the weight it has one, with next to no chance, and moves nothing else.
+_GHOST_SHARE = 1e-12
 _SERIES_LIBRARIES = ("pandas", "polars", "pyarrow")
 
 
@@ -156,8 +159,10 @@ def class_totals(labels: Array, weights: Array, classes: int, n_threads: int | N
 def class_factors(
     class_weight: ClassWeight, classes: list[Any], totals: list[float]
 ) -> list[float]:
+    """The factor on each class's rows, whose weights sum to its total."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        return [sum(totals) / (len(totals) * total) for total in totals]
+        share = sum(totals) / sum(total > 0 for total in totals)
+        return [total and share / total for total in totals]
     if not isinstance(class_weight, Mapping):
         raise ValueError(
             f"class_weight must be None, 'balanced' or a mapping from class to weight, not "
@@ -170,6 +175,15 @@ def class_factors(
         as_number(f"class_weight[{label!r}]", class_weight.get(label, 1.0), least=0)
         for label in classes
     ]
+
+
+def with_ghosts(labels: Floats, weights: Floats, absent: Array, usable: Floats = NOTHING) -> Floats:
+    """The weights, with a trace on the `absent` classes' rows, of those that are `usable`."""
+    # A proportion belongs to both of its classes.
+    ghosts = absent[labels.astype(np.intp)] | absent[np.ceil(labels).astype(np.intp)]
+    if usable is not NOTHING:
+        ghosts &= usable > 0
+    return np.where(ghosts, _GHOST_SHARE * weights.sum() / np.count_nonzero(ghosts), weights)
 
 
 def _require_all(name: str, classes: list[Any], totals: list[float]) -> None:

@@ -1,7 +1,8 @@
 """What a fit says when it has not reached an optimum."""
 
+import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 
 import numpy as np
@@ -35,23 +36,42 @@ class SeparationWarning(ConvergenceWarning):
     """The data has no optimum: some coefficients would grow without bound."""
 
 
-# Set by a caller that issues a fit's warnings itself, in its own terms.
-collected: ContextVar[list[ConvergenceWarning] | None] = ContextVar("collected", default=None)
+_held: ContextVar[list[ConvergenceWarning] | None] = ContextVar("held", default=None)
 
 
 def warn(warning: ConvergenceWarning, stacklevel: int) -> None:
-    if (held := collected.get()) is None:
+    if (held := _held.get()) is None:
         warnings.warn(warning, stacklevel=stacklevel + 1)
     else:
         held.append(warning)
 
 
-def warn_once(held: list[ConvergenceWarning]) -> None:
-    """One warning of each kind, to the public function's caller, for the fits of a path."""
+@contextlib.contextmanager
+def restated(
+    restate: Callable[[list[ConvergenceWarning]], Iterable[ConvergenceWarning]],
+) -> Iterator[list[ConvergenceWarning]]:
+    """Hold back the warnings of a block in a public function, and give its caller others."""
+    held: list[ConvergenceWarning] = []
+    token = _held.set(held)
+    try:
+        yield held
+    finally:
+        _held.reset(token)
+    for warning in restate(held):
+        warn(warning, stacklevel=4)
+
+
+def one_of_each(held: list[ConvergenceWarning]) -> Iterator[ConvergenceWarning]:
+    """A warning of each kind, for the many fits of a path."""
     for kind in dict.fromkeys(map(type, held)):
         first, *others = (each for each in held if type(each) is kind)
         message = str(first).replace(_GO_ON, "")
-        warn(kind(f"{message} That holds for {1 + len(others)} of the fits."), stacklevel=3)
+        yield kind(f"{message} That holds for {1 + len(others)} of the fits.")
+
+
+def warn_once(held: list[ConvergenceWarning]) -> None:
+    for warning in one_of_each(held):
+        warn(warning, stacklevel=3)
 
 
 def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | None) -> str:

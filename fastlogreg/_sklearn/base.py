@@ -1,9 +1,7 @@
 """What the two estimators share: their options in the core's terms, and prediction."""
 
-import contextlib
 import copy
 import inspect
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -40,21 +38,14 @@ class SeparationWarning(ConvergenceWarning, _warnings.SeparationWarning):
     """Either library's filters catch it."""
 
 
-@contextlib.contextmanager
-def own_warnings() -> Iterator[None]:
-    """Issue the core's warnings as scikit-learn's too, and in its words."""
-    held: list[_warnings.ConvergenceWarning] = []
-    token = _warnings.collected.set(held)
-    try:
-        yield
-    finally:
-        _warnings.collected.reset(token)
+def in_own_words(held: list[_warnings.ConvergenceWarning]) -> Iterator[ConvergenceWarning]:
+    """The core's warnings as scikit-learn's too."""
     for warning in held:
-        separated = isinstance(warning, _warnings.SeparationWarning)
         message = str(warning)
         for core, own in _WORDS.items():
             message = message.replace(core, own)
-        warnings.warn(message, SeparationWarning if separated else ConvergenceWarning, stacklevel=4)
+        separated = isinstance(warning, _warnings.SeparationWarning)
+        yield (SeparationWarning if separated else ConvergenceWarning)(message)
 
 
 def as_strength(name: str, C: Any) -> float:

@@ -21,8 +21,8 @@ from .._problem import Problem
 from .._progress import Progress
 from .._storages import Given
 from .._types import Array, Floats
-from .._warnings import warn_once
-from .base import LinearClassifier, as_strength, own_warnings, require_choice
+from .._warnings import one_of_each, restated, warn
+from .base import LinearClassifier, as_strength, in_own_words, require_choice
 from .inputs import Training, read_training
 from .scoring import score_path
 
@@ -141,8 +141,11 @@ class LogisticRegressionCV(LinearClassifier):
         # Without a refit, the folds' fits are the answer.
         tol = problem.default_tol if options["tol"] is None and not self.refit else options["tol"]
         paths = np.empty((*grid, data.n_outputs, data.n_features + 1))
-        scores, steps, held = np.empty(grid), np.empty(grid, np.int32), []
-        with Progress(options["progress"], type(self).__name__, "fit") as bar:
+        scores, steps = np.empty(grid), np.empty(grid, np.int32)
+        with (
+            restated(one_of_each),
+            Progress(options["progress"], type(self).__name__, "fit") as bar,
+        ):
             bar.total = scores.size
             for column, ratio in enumerate(ratios):
                 tracer = PathTracer(ratio, 1 / Cs, None, tol)
@@ -153,8 +156,8 @@ class LogisticRegressionCV(LinearClassifier):
                     paths[at][..., -1] = path.intercepts.reshape(len(Cs), -1)
                     steps[at] = [model.n_iter for model in path.models]
                     scores[at] = score_path(self._scoring(), params, data, rows, path, fold.test)
-                held += tracer.warnings
-        warn_once(held)
+                for warning in getattr(tracer, "warnings", ()):
+                    warn(warning, 1)
         return paths, scores, steps
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
@@ -179,7 +182,7 @@ class LogisticRegressionCV(LinearClassifier):
         splitter = check_cv(self.cv, labels, classifier=True)
         folds = list(splitter.split(X, labels, **to_splitter))
 
-        with own_warnings():
+        with restated(in_own_words):
             paths, scores, steps = self._search(rows, Cs, ratios, folds, to_scorer)
             # A tie goes to the first C. A fold that cannot be scored has no say.
             known = np.where(np.isnan(scores), -np.inf, scores)

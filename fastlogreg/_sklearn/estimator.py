@@ -8,7 +8,8 @@ from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
 from .._inputs import as_flag, as_ratio
-from .base import LinearClassifier, as_strength, own_warnings, require_choice
+from .._warnings import restated
+from .base import LinearClassifier, as_strength, in_own_words, require_choice
 from .inputs import read_training
 
 
@@ -82,7 +83,7 @@ class LogisticRegression(LinearClassifier):
             warnings.warn(f"penalty={self.penalty!r} overrules {overruled}.", stacklevel=2)
         warm = as_flag("warm_start", self.warm_start) and hasattr(self, "coef_")
         rows = read_training(self, X, y, sample_weight, options["n_threads"])
-        with own_warnings():
+        with restated(in_own_words):
             model = rows.fit(strength, ratio, self._parameters() if warm else None, options)
         self._keep(rows.X, rows.classes, model.coef, model.intercept)
         self.n_iter_ = np.array([model.n_iter], np.int32)

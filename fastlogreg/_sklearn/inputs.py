@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
-from .._data.table import NOTHING
+from .._data.table import NOTHING, part
 from .._fit import fit
 from .._frames import as_frame
-from .._inputs import as_array, as_number, is_frame, optional_per_row, require_aligned
-from .._labels import class_totals, read_labels, require_class_count
+from .._inputs import as_array, is_frame, optional_per_row, require_aligned
+from .._labels import (
+    class_factors,
+    class_totals,
+    combined_weights,
+    read_labels,
+    require_class_count,
+    with_ghosts,
+)
 from .._model import Model
 from .._storages import require_in_memory
-from .._types import Array, Floats
-
-# scikit-learn takes a class with no weight, as bagging makes of a rare one, though its intercept
-# has no optimum. Given this share of the weight it has one, and moves nothing else.
-_VANISHING_SHARE = 1e-12
+from .._types import Array
 
 
 def checked_rows(estimator: Any, X: Any) -> Any:
@@ -39,17 +42,15 @@ def checked_rows(estimator: Any, X: Any) -> Any:
     return check_array(X, accept_sparse=True, input_name="X", estimator=estimator, **options)
 
 
-def _class_factors(class_weight: Any, classes: list[Any], totals: Floats) -> Floats:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        return totals.sum() / (len(totals) * np.where(totals > 0, totals, np.inf))
+def _for_classes(class_weight: Any, classes: list[Any]) -> Any:
+    """A fold may lack a class that a mapping names, but then no other may go unnamed."""
     if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
-    # A fold may lack a class that is named, but then no other may go unnamed.
-    unnamed = [label for label in classes if label not in class_weight]
-    if unnamed and len(classes) - len(unnamed) != len(class_weight):
+        return {} if class_weight is None else class_weight
+    named = {label: class_weight[label] for label in classes if label in class_weight}
+    if len(named) not in (len(classes), len(class_weight)):
+        unnamed = [label for label in classes if label not in named]
         raise ValueError(f"The classes, {unnamed}, are not in class_weight, which names others.")
-    named = ((f"class_weight[{label!r}]", class_weight.get(label, 1.0)) for label in classes)
-    return np.array([as_number(name, value, least=0) for name, value in named])
+    return named
 
 
 @dataclass(slots=True)
@@ -62,19 +63,17 @@ class Training:
     sample_weight: Array | None
     class_weight: dict[int, float] | None = None
 
-    def weigh_classes(self, class_weight: Any, totals: Floats) -> None:
-        factors = np.ones(len(totals))
-        if class_weight is not None:
-            factors = _class_factors(class_weight, self.classes.tolist(), totals)
-        if (shares := totals * factors).all():
-            self.class_weight = None if class_weight is None else dict(enumerate(factors.tolist()))
-            return
-        if not shares.any():
+    def weigh_classes(self, class_weight: Any, totals: list[float]) -> None:
+        classes = self.classes.tolist()
+        factors = class_factors(_for_classes(class_weight, classes), classes, totals)
+        if not (absent := np.multiply(totals, factors) == 0).any():
+            self.class_weight = None if class_weight is None else dict(enumerate(factors))
+        elif absent.all():
             raise ValueError("class_weight leaves every row with a weight of zero.")
-        indices = self.y.astype(np.intp)
-        kept = factors[indices] * (1.0 if self.sample_weight is None else self.sample_weight)
-        vanishing = _VANISHING_SHARE * shares.sum() / np.bincount(indices)
-        self.sample_weight = np.where(shares[indices] > 0, kept, vanishing[indices])
+        else:
+            given = NOTHING if self.sample_weight is None else self.sample_weight
+            weights = combined_weights(self.y, given, factors)[:]
+            self.sample_weight = with_ghosts(part(self.y, slice(None)), weights, absent)
 
     def fit(self, strength: float, ratio: float, init: Any, options: dict[str, Any]) -> Model:
         return fit(
@@ -109,5 +108,5 @@ def read_training(
             if weights is NOTHING
             else class_totals(indices, weights, len(classes), n_threads)
         )
-        training.weigh_classes(estimator.class_weight, np.array(totals, np.float64))
+        training.weigh_classes(estimator.class_weight, cast("list[float]", totals))
     return training
