@@ -8,16 +8,15 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from ._data.pieces import Pieces
 from ._inputs import as_real
-from ._threads import parallel_map, threads_for
 from ._types import Array, Names
 
-# Up to this many rows, a library's own conversion beats a threaded one that takes each column.
-_SHORT = 2**16
-# pandas copies the columns that it selects, which is a second copy of no more rows than this.
-_FEW_ROWS = 256
-# The rows of a column that one task copies. This bounds any temporary that its library makes.
-_RUN = 2**20
+# Up to this many rows, copying a frame whole is quicker than finding where each column lies.
+# pandas takes several times as long as the others to hand over a column.
+_SHORT, _PANDAS_FACTOR = 2**12, 4
+# A column whose chunks have fewer rows than this is joined by its library.
+_LEAST_CHUNK = 512
 # Sparse columns stay sparse if no more than this share of the whole frame is stored.
 _SPARSE_SHARE = 0.25
 _MAX_LISTED = 10
@@ -85,61 +84,102 @@ def _float_type(types: Iterable[Any]) -> type[np.floating]:
     return np.float32 if np.result_type(np.bool_, *types) == np.float32 else np.float64
 
 
-def _from_pandas(X: Any, positions: list[int] | None) -> Array | None:
-    if positions is not None:
-        if len(X) > _FEW_ROWS:
-            return None
-        X = X.take(positions, axis=1)
-    types = set(X.dtypes.tolist())
+def _plain_type(names: Iterable[str]) -> type[np.floating] | None:
+    """The same for types named by Polars or Arrow, or None unless NumPy has them all too."""
+    held = [_PLAIN.get(name.lower()) for name in names]
+    return None if None in held or not held else _float_type(held)
+
+
+def _chunks(column: Any) -> list[Any]:
+    """Those of an Arrow or Polars column."""
+    by_arrow = hasattr(column, "num_chunks")
+    count = column.num_chunks if by_arrow else column.n_chunks()
+    if not 1 < count <= len(column) // _LEAST_CHUNK:
+        return [column.to_numpy()]
+    return list(map(np.asarray, column.chunks if by_arrow else column.get_chunks()))
+
+
+def _from_columns(columns: list[Any], dtype: type, chunks: Any = _chunks) -> Array | Pieces:
+    shape = len(columns[0]), len(columns)
+    if shape[0] > _SHORT:
+        # Booleans with nulls come as objects.
+        return Pieces([as_real("X", each) for at in columns for each in chunks(at)], shape, dtype)
+    joined = [column.to_numpy() for column in columns]
+    return np.concatenate(joined, dtype=dtype, casting="unsafe").reshape(shape, order="F")
+
+
+def _pandas_chunks(column: Any) -> list[Any]:
+    if hasattr(column.dtype, "pyarrow_dtype"):
+        return _chunks(column.array.__arrow_array__())
+    return [column.to_numpy()]
+
+
+def _from_pandas(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
+    if (short := len(X) <= _PANDAS_FACTOR * _SHORT) and positions is not None:
+        X, positions = X.take(positions, axis=1), None
+    # Asking for the types takes longer than a row's prediction. Several columns come read-only
+    # only as the view of one NumPy array.
+    row = X.to_numpy() if any_type and len(X) == 1 else None
+    if row is not None and row.size > 1 and not row.flags.writeable and row.dtype.kind in "fiub":
+        return row
+    types = set((X.dtypes if positions is None else X.dtypes.iloc[positions]).tolist())
     held = [getattr(each, "numpy_dtype", each) for each in types]
-    if not all(isinstance(each, np.dtype) and each.kind in "fiub" for each in held):
+    if not (held and all(isinstance(each, np.dtype) and each.kind in "fiub" for each in held)):
         return None
     nullable = not all(isinstance(each, np.dtype) for each in types)
-    if len(X) <= _SHORT:
+    if row is not None and not nullable:
+        return row.astype(np.float64, copy=False)
+    if short:
         return X.to_numpy(_float_type(held), **({"na_value": np.nan} if nullable else {}))
-    if nullable or len(types) != 1:
-        return None
-    # Two conversions overlap only if neither is a copy.
-    head = X.iloc[:1]
-    return X.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
+    if positions is None and len(types) == 1 and not nullable:
+        # Two conversions overlap only if neither is a copy.
+        head = X.iloc[:1]
+        if np.may_share_memory(head.to_numpy(), head.to_numpy()):
+            return X.to_numpy()
+    columns = (
+        [each for _, each in X.items()]
+        if positions is None
+        else [X.iloc[:, at] for at in positions]
+    )
+    return _from_columns(columns, _float_type(held), _pandas_chunks)
 
 
-def _stacked(columns: list[Any], types: Iterable[Any]) -> Array | None:
-    """Short Polars or Arrow columns of types that NumPy has too."""
-    held = [_PLAIN.get(str(each).lower()) for each in set(types)]
-    if not columns or len(columns[0]) > _SHORT or None in held:
-        return None
-    by_column = np.empty((len(columns), len(columns[0])), _float_type(held))
-    for at, column in enumerate(columns):
-        by_column[at] = column.to_numpy()
-    return by_column.T
-
-
-def _from_polars(X: Any, positions: list[int] | None) -> Array | None:
+def _from_polars(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
+    if any_type and X.height == 1:
+        row = X.row(0)
+        row = row if positions is None else [row[at] for at in positions]
+        if set(map(type, row)) <= {float, int, bool}:
+            return np.array([row], np.float64)
     X = X if positions is None else X[:, positions]
-    if len(types := set(X.dtypes)) == 1 and str(*types) in ("Float32", "Float64"):
+    names = [kind.__name__ for kind in set(map(type, X.dtypes))]
+    if names in (["Float32"], ["Float64"]):
         with contextlib.suppress(RuntimeError):  # a copy is needed
-            return X.to_numpy(allow_copy=len(X) <= _SHORT)
-    return _stacked(X.get_columns(), types)
+            return X.to_numpy(allow_copy=X.height <= _SHORT)
+    return _from_columns(X.get_columns(), dtype) if (dtype := _plain_type(names)) else None
 
 
-def _from_arrow(X: Any, positions: list[int] | None) -> Array | None:
+def _from_arrow(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
     X = X if positions is None else X.select(positions)
-    return _stacked(X.columns, X.schema.types)
+    if any_type and len(X) <= _SHORT and len(batches := X.to_batches()) == 1:
+        with contextlib.suppress(TypeError, NotImplementedError):  # booleans, or worse
+            return np.asarray(batches[0].to_tensor(null_to_nan=True, row_major=False))
+    names = map(str, {each.id: each for each in X.schema.types}.values())
+    return _from_columns(X.columns, dtype) if (dtype := _plain_type(names)) else None
 
 
-def _shortcut(X: Any) -> tuple[list[Any], Callable[[Any, list[int] | None], Array | None]] | None:
-    """X's labels, and its library's way to a view, or to the copy of a short and plain frame.
+def _shortcut(X: Any) -> tuple[Any, list[Any], Callable[..., Any]] | None:
+    """The frame, its labels, and its library's way to read plain numbers.
 
-    On a few rows or many columns, narwhals' own work would take most of the time.
+    narwhals' own work on each column would often take most of the time.
     """
     found = nw.dependencies
     if (pandas := found.get_pandas()) and isinstance(X, pandas.DataFrame):
-        return X.columns.tolist(), _from_pandas
+        return X, X.columns.tolist(), _from_pandas
     if (polars := found.get_polars()) and isinstance(X, polars.DataFrame):
-        return X.columns, _from_polars
-    if (arrow := found.get_pyarrow()) and isinstance(X, arrow.Table):
-        return X.column_names, _from_arrow
+        return X, X.columns, _from_polars
+    if (arrow := found.get_pyarrow()) and isinstance(X, arrow.Table | arrow.RecordBatch):
+        table = X if isinstance(X, arrow.Table) else arrow.Table.from_batches([X])
+        return table, table.schema.names, _from_arrow
     return None
 
 
@@ -184,44 +224,42 @@ def _sparse(names: Names, columns: list[nw.Series[Any]], n_rows: int) -> Any:
     return csc_array((data, np.concatenate(rows), starts), (n_rows, len(columns)))
 
 
-def _gathered(
-    names: Names, columns: list[nw.Series[Any]], n_rows: int, n_threads: int | None
-) -> Array:
+def _gathered(names: Names, columns: list[nw.Series[Any]], n_rows: int) -> Array:
     """The one copy, in Fortran order."""
     kinds = {type(column.dtype) for column in columns}
     narrow = {nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16}
     dtype = np.float32 if nw.Float32 in kinds and kinds <= narrow else np.float64
-    matrix, runs = np.empty((n_rows, len(columns)), dtype, "F"), -(-n_rows // _RUN)
-
-    def copy(task: int) -> None:
-        at, run = divmod(task, runs)
-        rows = slice(run * _RUN, (run + 1) * _RUN)
-        matrix[rows, at] = _numbers(names[at], columns[at] if runs == 1 else columns[at][rows])
-
-    threads = threads_for(matrix.size, n_threads) if n_rows > _SHORT else 1
-    parallel_map(copy, runs * len(columns), threads)
+    matrix = np.empty((n_rows, len(columns)), dtype, "F")
+    for name, column, out in zip(names, columns, matrix.T, strict=True):
+        out[:] = _numbers(name, column)
     return matrix
 
 
-def read_frame(X: Any, n_threads: int | None, wanted: Names | None) -> tuple[Any, Names | None]:
-    """A dense or sparse matrix of the `wanted` columns, or of all, and their names."""
+def read_frame(X: Any, wanted: Names | None, any_type: bool) -> tuple[Any, Names | None]:
+    """An array, `Pieces` or a sparse matrix of the `wanted` columns, or of all, and their names.
+
+    A fit's tolerance follows the float type. To a prediction, `any_type` that is exact will do.
+    """
     if not (shortcut := _shortcut(X)):
         if not isinstance(frame := as_frame("X", X), nw.DataFrame):
             return X, None
-        shortcut = _shortcut(X := frame.to_native()) or (frame.columns, lambda *_: None)
-    labels, convert = shortcut
-    names, positions = tuple(map(str, labels)), None
-    _require_distinct("X", names)
-    if wanted is not None and wanted != names:
-        positions, names = _positions(names, wanted), wanted
-        labels = [labels[at] for at in positions]
-    if _STORED_INDEX in names:
-        raise ValueError(f"X's column {_STORED_INDEX!r} is a pandas index, not a feature. Drop it.")
-    if (matrix := convert(X, positions)) is None:
+        shortcut = _shortcut(X := frame.to_native()) or (X, frame.columns, lambda *_: None)
+    X, labels, convert = shortcut
+    names, positions = tuple(labels), None
+    if names != wanted:
+        _require_distinct("X", names := tuple(map(str, labels)))
+        if wanted is not None and wanted != names:
+            positions, names = _positions(names, wanted), wanted
+            labels = [labels[at] for at in positions]
+        if _STORED_INDEX in names:
+            raise ValueError(
+                f"X's column {_STORED_INDEX!r} is a pandas index, not a feature. Drop it."
+            )
+    if (matrix := convert(X, positions, any_type)) is None:
         frame = as_frame("X", X)
         columns = list(map(frame.get_column, labels))
         if (matrix := _sparse(names, columns, len(frame))) is None:
-            matrix = _gathered(names, columns, len(frame), n_threads)
+            matrix = _gathered(names, columns, len(frame))
     return matrix, names
 
 

@@ -114,7 +114,7 @@ def as_real(name: str, value: ArrayLike) -> Array:
 _NOT_REAL = (str, bytes, complex, np.complexfloating, np.datetime64, np.timedelta64)
 
 
-def as_matrix(X: MatrixLike, *, allow_empty: bool = False) -> Any:
+def as_matrix(X: MatrixLike, *, allow_empty: bool = False, keep_csc: bool = False) -> Any:
     """X as an array, or as a CSR matrix if it is sparse. `read_matrix` takes data frames too."""
     sparse = type(X) is not np.ndarray and hasattr(X, "tocsr")
     matrix: Any = X if sparse else as_real("X", cast("ArrayLike", X))
@@ -126,7 +126,7 @@ def as_matrix(X: MatrixLike, *, allow_empty: bool = False) -> Any:
         )
     if not matrix.shape[0] and not allow_empty:
         raise ValueError("X has no rows.")
-    return as_csr(matrix) if sparse else matrix
+    return as_csr(matrix, keep_csc) if sparse else matrix
 
 
 def one_per_row(name: str, array: Array, n_rows: int, rows_of: str = "X") -> Array:

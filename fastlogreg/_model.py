@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._data.in_memory import table_for
+from ._data.pieces import Pieces
 from ._data.softmax_table import SoftmaxSweep
+from ._data.table import ROW_COST, Table, part
 from ._inputs import (
     as_parameters,
     as_threads,
@@ -22,9 +25,13 @@ from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._reading import named_table, read_matrix
 from ._solvers.objective import StopReason
 from ._storages import other_storage
+from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike, Names, PathLike
 
 _NO_COLUMNS = np.empty(0, np.int64)
+_LABELS = -1  # a mode beside the kernels'
+# A frame is copied a run of rows at a time, which is swept while it is in cache.
+_RUN_ELEMENTS, _LEAST_RUN = 2**20, 512
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,36 +106,13 @@ class Model:
         probabilities(found, both := np.empty(2), mode == LOG_PROBABILITIES)
         return both[None]
 
-    def _predict(
-        self,
-        X: MatrixLike,
-        offset: ArrayLike | None,
-        n_threads: int | None,
-        mode: int,
-        labels: bool = False,
-    ) -> Array:
-        """The values of a `softmax_sweep` mode or, from the margins, the `labels`."""
-        n_threads = as_threads(n_threads)
-        if offset is None and self.requires_offset:
-            raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
-        if storage := other_storage(X):
-            return storage.predict(self, X, offset, n_threads, mode, labels)
-        if offset is not None:
-            require_aligned(X=X, offset=offset)
-        matrix, names = read_matrix(X, n_threads, names=self.feature_names, allow_empty=True)
-        coef, (n_rows, n_features) = np.asarray(self.coef), matrix.shape
-        if n_features != (fitted := coef.shape[-1]):
-            raise ValueError(f"X has {n_features} columns, but the model was fitted on {fitted}.")
+    def _fill(self, table: Table, coef: Array, offsets: Array, mode: int, result: Array) -> bool:
+        """Write those rows' values or labels, and say whether all was finite."""
         outputs = len(coef) if coef.ndim == 2 else 1
-        offsets = optional_offsets(offset, n_rows, outputs)
-        if n_rows == 1 and (row := self._one_row(matrix, coef, offsets, mode)) is not None:
-            return self._labels(row) if labels else row
-        table = named_table(matrix, names, n_threads)
-        by_class = not labels and (outputs > 1 or mode != MARGINS)
-        shape = (n_rows, len(self.classes))[: 1 + by_class]
-        result = np.empty(shape, self.classes.dtype if labels else np.float64)
+        labels = mode == _LABELS
+        mode = MARGINS if labels else mode
 
-        # Each finishes a run of rows while it is in cache, and says whether it was all finite.
+        # Each finishes a run of rows while it is in cache.
         def two_classes(rows: slice) -> bool:
             margins = table.sweep(MARGINS, parameters, offsets=offsets, rows=rows)
             if mode != MARGINS:
@@ -147,7 +131,53 @@ class Model:
             softmax = SoftmaxSweep(table, mode, (self.intercept, coef), offsets=offsets)
         else:
             parameters = np.concatenate(((self.intercept,), coef), dtype=np.float64)
-        if not all(table.map_strata(many_classes if outputs > 1 else two_classes, outputs)):
+        return all(table.map_strata(many_classes if outputs > 1 else two_classes, outputs))
+
+    def _predict(
+        self,
+        X: MatrixLike,
+        offset: ArrayLike | None,
+        n_threads: int | None,
+        mode: int,
+        labels: bool = False,
+    ) -> Array:
+        """The values of a `softmax_sweep` mode or, from the margins, the `labels`."""
+        n_threads = as_threads(n_threads)
+        if offset is None and self.requires_offset:
+            raise ValueError("offset is required: the model was fitted with one. 0 is allowed.")
+        if storage := other_storage(X):
+            return storage.predict(self, X, offset, n_threads, mode, labels)
+        if offset is not None:
+            require_aligned(X=X, offset=offset)
+        matrix, names = read_matrix(
+            X, n_threads, names=self.feature_names, allow_empty=True, predicting=True
+        )
+        coef, (n_rows, n_features) = np.asarray(self.coef), matrix.shape
+        if n_features != (fitted := coef.shape[-1]):
+            raise ValueError(f"X has {n_features} columns, but the model was fitted on {fitted}.")
+        outputs = len(coef) if coef.ndim == 2 else 1
+        offsets = optional_offsets(offset, n_rows, outputs)
+        if n_rows == 1 and (row := self._one_row(matrix, coef, offsets, mode)) is not None:
+            return self._labels(row) if labels else row
+        by_class = not labels and (outputs > 1 or mode != MARGINS)
+        shape = (n_rows, len(self.classes))[: 1 + by_class]
+        result = np.empty(shape, self.classes.dtype if labels else np.float64)
+        mode = _LABELS if labels else mode
+
+        def from_pieces(rows: slice) -> bool:
+            table = table_for(matrix.rows(rows), 1)
+            return self._fill(table, coef, part(offsets, rows), mode, result[rows])
+
+        if isinstance(matrix, Pieces):
+            longest = max(_LEAST_RUN, _RUN_ELEMENTS // (n_features + ROW_COST))
+            step = -(-n_rows // (2 * -(-n_rows // (2 * longest))))  # an even number of equal runs
+            if all(
+                map_slices(from_pieces, n_rows, step, n_threads, n_features + ROW_COST * outputs)
+            ):
+                return result
+            matrix = matrix.whole(n_threads)
+        table = named_table(matrix, names, n_threads)
+        if not self._fill(table, coef, offsets, mode, result):
             table.require_finite()
             as_parameters(coef, self.intercept, fitted)
             require_finite_offsets(offsets)

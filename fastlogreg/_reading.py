@@ -6,6 +6,7 @@ import numpy as np
 
 from ._data.binary import BinaryData
 from ._data.in_memory import table_for
+from ._data.pieces import Pieces
 from ._data.softmax import SoftmaxData
 from ._data.table import Table, kernel_dtype
 from ._inputs import as_matrix, is_frame, require_aligned
@@ -23,17 +24,22 @@ def read_matrix(
     *,
     names: Names | None = None,
     allow_empty: bool = False,
+    predicting: bool = False,
+    keep_csc: bool = False,
 ) -> tuple[Any, Names | None]:
     """Any X in memory as an array or a CSR matrix, with a data frame's column names.
 
-    Given `names`, a data frame yields just those columns, in that order. Nulls become NaN.
+    Given `names`, a data frame yields just those columns, in that order. Nulls become NaN. For
+    `predicting`, a frame may stay in `Pieces`.
     """
     found = None
     if type(X) is not np.ndarray and is_frame(X):
         from ._frames import read_frame
 
-        X, found = read_frame(X, n_threads, names)
-    return as_matrix(X, allow_empty=allow_empty), found
+        X, found = read_frame(X, names, predicting)
+        if isinstance(X, Pieces):
+            return X if predicting else X.whole(n_threads), found
+    return as_matrix(X, allow_empty=allow_empty, keep_csc=keep_csc), found
 
 
 def named_table(matrix: Any, names: Names | None, n_threads: int | None) -> Table:

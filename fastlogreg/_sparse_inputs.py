@@ -25,8 +25,11 @@ def _require_range(indices: Array, axis: str, count: int) -> None:
             raise damaged(f"the {axis} index {index} is out of range for {count} {axis}s")
 
 
-def as_csr(X: Any) -> Any:
-    """X itself if it is CSR, whose column indices the kernels check as they go; else a copy."""
+def as_csr(X: Any, keep_csc: bool = False) -> Any:
+    """X itself if it is CSR, whose column indices the kernels check as they go; else a copy.
+
+    A CSC matrix that is kept has its row indices left to the kernels likewise.
+    """
     if hasattr(X, "to_scipy_sparse"):  # PyData's COO, the usual block of a sparse Dask array
         X = X.to_scipy_sparse()
     if X.dtype.kind not in "fiub":
@@ -35,6 +38,8 @@ def as_csr(X: Any) -> Any:
     n_rows, n_columns = X.shape
     if X.format == "csc":
         _require_starts(X, n_columns)
+        if keep_csc and X.dtype != bool:
+            return X
         _require_range(X.indices[: X.indptr[-1]], "row", n_rows)
     elif X.format == "coo":
         _require_range(X.row, "row", n_rows)

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogreg as flr
-from fastlogreg import _frames, _labels
+from fastlogreg import _frames, _labels, _model
+from fastlogreg._data import pieces
 from fastlogreg._reading import read_matrix
 
 # Each turns an Arrow table into a frame of its own kind.
@@ -41,9 +43,11 @@ def frame_of(request):
 @pytest.fixture(params=["short", "tall"])
 def either_route(request, monkeypatch):
     if request.param == "tall":
-        monkeypatch.setattr(_frames, "_SHORT", 4)
-        monkeypatch.setattr(_frames, "_RUN", 64)
-        monkeypatch.setattr(_frames, "_FEW_ROWS", 4)
+        monkeypatch.setattr(_frames, "_SHORT", 1)
+        monkeypatch.setattr(_frames, "_LEAST_CHUNK", 1)
+        monkeypatch.setattr(pieces, "_COPY_ELEMENTS", 7)
+        monkeypatch.setattr(_model, "_RUN_ELEMENTS", 0)
+        monkeypatch.setattr(_model, "_LEAST_RUN", 64)
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +89,47 @@ def test_any_columns_in_any_order_keep_their_values(kind, types, n_rows, random)
         for at, dtype in enumerate(types)
     }
     wanted = tuple(random.sample(list(columns), random.randint(1, len(columns))))
-    matrix, names = read_matrix(KINDS[kind](pa.table(columns)), names=wanted, allow_empty=True)
-    assert names == wanted
-    assert_array_equal(matrix, np.array([columns[name] for name in wanted], float).T)
+    frame, expected = KINDS[kind](pa.table(columns)), [columns[name] for name in wanted]
+    with mock.patch.multiple(_frames, _SHORT=random.choice([1, 99]), _LEAST_CHUNK=1):
+        for predicting in False, True:
+            matrix, names = read_matrix(
+                frame, names=wanted, allow_empty=True, predicting=predicting
+            )
+            if isinstance(matrix, pieces.Pieces):
+                matrix = np.vstack([matrix.rows(slice(0, 1)), matrix.rows(slice(1, n_rows))])
+            assert names == wanted
+            assert_array_equal(matrix, np.array(expected, float).T)
+
+
+def test_pieces_of_any_type_and_stride():
+    records = np.zeros(6, "u1,f8")
+    records["f1"] = values = np.arange(6) * 25.0
+    columns = [values.astype(each) for each in (*"bhiqBHIQefdg?", ">f8")]
+    columns += [(-values).astype(each)[::-1] for each in "bhiqfd"] + [records["f1"]]
+    cut = [each for column in columns for each in (column[:2], column[:0], column[2:])]
+    held = pieces.Pieces(cut, (6, len(columns)), np.float64)
+    assert_array_equal(held.whole(1), expected := np.array(columns, float).T)
+    for first in range(6):
+        assert_array_equal(held.rows(slice(first, min(first + 2, 6))), expected[first : first + 2])
+
+
+@pytest.mark.parametrize("kind", ["pandas", "arrow-backed pandas", "chunked polars", "arrow"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_prediction_never_copies_a_tall_frame(kind, n_classes, make_model, monkeypatch):
+    monkeypatch.setattr(_model, "_RUN_ELEMENTS", 2**14)
+    rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
+    X, offset = rng.integers(-9, 9, (20_000, 30)), rng.normal(size=(20_000, *shape))
+    frame = KINDS[kind](pa.table({f"x{at}": X[:, at].astype("dfq"[at % 3]) for at in range(30)}))
+    model = make_model(rng.normal(size=(*shape, 30)), np.zeros(shape), range(n_classes))
+    assert_allclose(
+        model.predict_proba(frame, offset=offset), model.predict_proba(X, offset=offset)
+    )
+    tracemalloc.start()
+    labels = model.predict(frame, n_threads=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(labels, model.predict(X))
+    assert peak < 0.2 * X.nbytes
 
 
 @pytest.mark.usefixtures("either_route")
@@ -139,9 +181,12 @@ def test_duplicate_names_are_refused(frame):
         (pa.array([[1.0, 2.0]] * 2), ""),
     ],
 )
-def test_other_columns_are_named_with_advice(frame_of, values, held):
+def test_other_columns_are_named_with_advice(frame_of, values, held, make_model):
     with pytest.raises(TypeError, match=f"column 'odd' must hold real numbers.*{held}.*drop it"):
-        flr.fit(frame_of({"x": [1.0, 2.0], "odd": values}), [0, 1], l2=1)
+        flr.fit(frame := frame_of({"x": [1.0, 2.0], "odd": values}), [0, 1], l2=1)
+    for rows in frame, frame[:1]:
+        with pytest.raises(TypeError, match="column 'odd' must hold real numbers"):
+            make_model([1, 1]).predict(rows)
 
 
 @pytest.mark.parametrize(
@@ -149,9 +194,11 @@ def test_other_columns_are_named_with_advice(frame_of, values, held):
     [pd.Categorical([1, 2]), [1j, 2j], [1, "2"], pd.period_range("2020", periods=2)],
     ids=["numbered categories", "complex", "text among numbers", "periods"],
 )
-def test_pandas_columns_that_only_look_like_numbers(values):
+def test_pandas_columns_that_only_look_like_numbers(values, make_model):
     with pytest.raises(TypeError, match="column 'odd' must hold real numbers"):
-        flr.fit(pd.DataFrame({"odd": values}), [0, 1], l2=1)
+        flr.fit(frame := pd.DataFrame({"odd": values}), [0, 1], l2=1)
+    with pytest.raises(TypeError, match="column 'odd' must hold real numbers"):
+        make_model([1]).predict(frame[1:])
 
 
 @pytest.mark.usefixtures("either_route")
