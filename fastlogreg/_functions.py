@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._data.csc import csc_gradient, csc_margins, is_csc
 from ._data.in_memory import table_for
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import Table, kernel_dtype
@@ -26,9 +27,10 @@ from ._inputs import (
     require_weights,
 )
 from ._kernels.elementwise import probabilities
-from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, WEIGHT_SUM
+from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, RESIDUALS, WEIGHT_SUM
 from ._kernels.vectors import add_ridge
 from ._reading import named_table, read_matrix
+from ._sparse_inputs import as_csr
 from ._storages import Given, other_storage
 from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike
@@ -109,14 +111,18 @@ def require_outcomes(totals: Floats, parameters: Floats, y: Any, weights: Any) -
 
 
 def _sum_losses(
-    table: Table, parameters: Floats, y: Array, weights: Array, offsets: Array
+    table: Table, parameters: Floats, y: Array, weights: Array, offsets: Array, out: Any = None
 ) -> tuple[Floats, Floats]:
-    """The totals of a sweep and its gradient, after naming any fault in labels or weights."""
+    """The totals of a sweep and its gradient, after naming any fault in labels or weights.
+
+    Any `out` gets the residuals.
+    """
+    mode = LOSS if out is None else RESIDUALS
     if parameters.ndim == 1:
-        sums = table.sweep(LOSS, parameters, y, weights, offsets)
+        sums = table.sweep(mode, parameters, y, weights, offsets, out=out)
         totals, gradient = sums[:GRADIENT], sums[GRADIENT:]
     else:
-        totals, gradient = SoftmaxSweep(table, LOSS, parameters, y, weights, offsets).sums()
+        totals, gradient = SoftmaxSweep(table, mode, parameters, y, weights, offsets).sums(out)
     require_outcomes(totals, parameters, y, weights)
     return totals, gradient
 
@@ -134,7 +140,7 @@ def objective_from(
             "X, coef or sample_weight is too large: the loss or its gradient overflows."
         )
     if l2:
-        parameters[..., 0] = 0.0
+        parameters[..., 0], gradient = 0.0, np.ascontiguousarray(gradient)
         loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
     with np.errstate(under="ignore"):
         by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
@@ -186,13 +192,23 @@ def loss_and_gradient(
         given = Given(X, y, sample_weight, offset=offset)
         return storage.loss_and_gradient(given, coef, intercept, l2, n_threads)
     require_aligned(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    matrix, names = read_matrix(X, n_threads)
+    matrix, names = read_matrix(X, n_threads, keep_csc=True)
     require_column_order("coef", coef, names)
-    table = named_table(matrix, names, n_threads)
-    labels = one_per_row("y", as_real("y", y), table.n_rows)
-    parameters = as_parameters(coef, intercept, table.n_features)
-    weights = optional_per_row("sample_weight", sample_weight, table.n_rows)
-    offsets = optional_offsets(offset, table.n_rows, parameters.size // (1 + table.n_features))
+    n_rows, n_features = matrix.shape
+    labels = one_per_row("y", as_real("y", y), n_rows)
+    parameters = as_parameters(coef, intercept, n_features)
+    weights = optional_per_row("sample_weight", sample_weight, n_rows)
+    offsets = optional_offsets(offset, n_rows, parameters.size // (1 + n_features))
 
-    totals, gradient = _sum_losses(table, parameters, labels, weights, offsets)
+    margins = (
+        csc_margins(matrix, parameters[..., 1:], offsets, n_threads) if is_csc(matrix) else None
+    )
+    if margins is None:
+        table = named_table(as_csr(matrix) if is_csc(matrix) else matrix, names, n_threads)
+        totals, gradient = _sum_losses(table, parameters, labels, weights, offsets)
+    else:
+        table, residuals = table_for(np.empty((n_rows, 0)), n_threads), np.empty(margins.shape)
+        intercepts = parameters[..., :1]
+        totals, gradient = _sum_losses(table, intercepts, labels, weights, margins, residuals)
+        gradient = np.concatenate((gradient, csc_gradient(matrix, residuals, n_threads)), axis=-1)
     return objective_from(totals, gradient, parameters, l2, table, offsets)

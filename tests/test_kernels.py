@@ -210,6 +210,14 @@ def test_row_counts_around_chunks(layout, n_features):
         check_loss_and_gradient(X[:n_rows], y[:n_rows], coef, intercept, **extras)
 
 
+@each_storage
+@pytest.mark.parametrize("shape", [(700, 2100), (131, 4100), (4200, 300)], ids=str)
+def test_wide_tables_in_short_and_long_blocks(make_model, dtype, order, shape):
+    X, y, coef, intercept = random_case(*shape, dtype, f"framed {order}")
+    check_loss_and_gradient(X, y, coef, intercept)
+    check_predictions(make_model(coef, intercept), X)
+
+
 @pytest.mark.parametrize("shape", [(140_003, 2), (33_001, 29), (2051, 515), (35, 20_001)])
 @pytest.mark.parametrize(("dtype", "layout"), [("f8", "C"), ("f4", "F"), ("i1", "reversed F")])
 def test_thread_counts_give_the_same_bits(make_model, shape, dtype, layout):

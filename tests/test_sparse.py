@@ -279,6 +279,19 @@ def test_csr_is_not_copied(n_features, classes, dtype, index_type):
     assert peak_bytes(lambda X, y: use(X, y, 2), X, y) < min(X.data.nbytes, X.indices.nbytes)
 
 
+@each_class_count
+def test_csc_is_read_where_it_lies(monkeypatch, classes):
+    X, y = one_hot(30_000, 300, 20, classes)
+    coef, rng = coefficients(classes, 300), np.random.default_rng(0)
+    options = {"l2": 2.0, "sample_weight": y + 1, "offset": rng.normal(size=(X @ coef.T).shape)}
+    expected, X = flr.loss_and_gradient(X, y, coef, 0.5, **options), X.tocsc()
+    monkeypatch.setattr(sparse.csc_array, "tocsr", None)
+    one, three = (flr.loss_and_gradient(X, y, coef, 0.5, n_threads=n, **options) for n in (1, 3))
+    for found, again, wanted in zip(one, three, expected, strict=True):
+        assert_allclose(found, wanted, atol=1e-14, strict=True)
+        assert_array_equal(found, again)
+
+
 @pytest.mark.parametrize("n_features", [200, 3000])
 def test_a_timestamp_with_gaps_takes_no_copy(n_features):
     X, y = one_hot(40_000, n_features, 100, 2)

@@ -13,11 +13,13 @@ _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _CHUNK_ELEMENTS = 2**17
 # Rows in a chunk for each class, which keeps the partial gradients far smaller than X.
 _ROWS_PER_OUTPUT = 64
-# A row-major block stays in L1 or L2. A column-major one needs long runs of each column instead,
-# unless the columns are so few that the CPU follows them all as streams.
+# A row-major block stays in L1 or L2.
 _ROW_MAJOR_BLOCK_BYTES = 2**13
-_COLUMN_MAJOR_BLOCK_BYTES = 2**22
-_FEW_COLUMNS = 12
+# A column-major one is quickest to read in long runs, unless the columns are so few that the CPU
+# follows them all as streams. To be used twice, it must be short enough to stay in cache; past a
+# width, such runs would take longer than reading long ones twice.
+_FEW_COLUMNS, _FEW_COLUMNS_RUN_BYTES = 12, 256
+_COLUMN_MAJOR_BLOCK_BYTES, _SHORTEST_RUN_BYTES, _MANY_COLUMNS = 2**20, 512, 4096
 
 
 def _orient(X: Array) -> tuple[bool, bool]:
@@ -43,18 +45,23 @@ class DenseTable(Table):
 
         row_bytes = max(1, n_features * X.itemsize)
         if not transposed:
-            self._block = 32 if 32 * row_bytes <= _ROW_MAJOR_BLOCK_BYTES else 16
+            once = twice = 32 if 32 * row_bytes <= _ROW_MAJOR_BLOCK_BYTES else 16
             least = min(256, max(32, n_rows // 16))
         elif n_features <= _FEW_COLUMNS:
-            least = self._block = 32
+            least = once = twice = _FEW_COLUMNS_RUN_BYTES // (4 if self.dtype is np.float32 else 8)
         else:
-            self._block = min(MAX_BLOCK, max(512, _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -512))
-            least = self._block * (2 if self.in_place and n_rows > 64 * self._block else 1)
+            once = twice = MAX_BLOCK
+            if n_features <= _MANY_COLUMNS:
+                cached = _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -64
+                twice = min(once, max(cached, _SHORTEST_RUN_BYTES // X.itemsize & -64, 64))
+            least = min(once * (2 if n_rows > 64 * once else 1), max(64, (n_rows + 1) // 2))
+            least = least if self.in_place else min(least, twice, 512)
+        self._blocks = once, twice
         rows = max(least, _CHUNK_ELEMENTS // self.row_cost)
         if n_rows > rows:
             # An even number of equal chunks keeps a pair of cores level.
             rows = max(least, -(-n_rows // (2 * -(-n_rows // (2 * rows)))))
-        self._chunk = -(-rows // self._block) * self._block
+        self._chunk = -(-rows // min(twice, 64)) * min(twice, 64)
 
     def chunk_for(self, outputs: int) -> int:
         rows = max(_ROWS_PER_OUTPUT * outputs, 4 * _CHUNK_ELEMENTS // (self.row_cost * outputs))

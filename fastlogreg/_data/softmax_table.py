@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels.softmax import BLOCK, EXTRA_ROWS, softmax_sweep
-from .._kernels.sweep import GRADIENT, MARGINS, PRODUCT
+from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS, PRODUCT
 from .._kernels.tile import LANES
 from .._types import Array, Floats, PerRow
 from .table import NOTHING, Table, is_kernel_vector, part
@@ -15,8 +15,10 @@ def by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
     """The parameters as the kernel takes them."""
     classes, features = coef.shape
     laid_out = np.empty((1 + features, -(-classes // LANES) * LANES))
-    laid_out[0, :classes], laid_out[1:, :classes], laid_out[:, classes:] = intercepts, coef.T, 0.0
-    laid_out[0, classes:] = 0.0 if mode == PRODUCT else -np.inf
+    if mode != COMBINATION:
+        laid_out[1:, :classes], laid_out[1:, classes:] = coef.T, 0.0
+    laid_out[0, :classes] = intercepts
+    laid_out[0, classes:] = 0.0 if mode in (PRODUCT, COMBINATION) else -np.inf
     return laid_out
 
 
@@ -75,11 +77,14 @@ class SoftmaxSweep:
         cost = 1 + self._classes // 3
         return table.sum_chunks(run, rows, chunk, longest // cost, cost).reshape(height, lanes)
 
-    def sums(self) -> tuple[Floats, Floats]:
+    def sums(self, out: Floats | None = None) -> tuple[Floats, Floats]:
         """The totals that start a row of `sweep`'s sums, and the gradient of each class."""
-        sums = self._run(None, _NO_MATRIX)
-        gradient = sums[1 : 2 + self._table.n_features, : self._classes]
-        return sums[0, :GRADIENT], np.ascontiguousarray(gradient.T)
+        totals, gradient = self.sums_by_feature(out)
+        return totals, np.ascontiguousarray(gradient.T)
+
+    def sums_by_feature(self, out: Floats | None = None) -> tuple[Floats, Floats]:
+        sums = self._run(None, _NO_MATRIX if out is None else out)
+        return sums[0, :GRADIENT], sums[1 : 2 + self._table.n_features, : self._classes]
 
     def fill(self, out: Floats, rows: slice | None = None) -> Floats:
         """Write the value of each row and class, and return the totals."""

@@ -28,10 +28,13 @@ from .table import NOTHING, ROW_COST, Operands, Table, describe, kernel_dtype, n
 # An entry's scattered reads and writes cost about as much as this many elements of a dense X.
 _ENTRY_COST = 5
 _CHUNK_ENTRIES = 2**15
+# A pass over fewer entries than this ends before a second thread could help.
+_SHARED_ENTRIES = 2**17
 # Each chunk sums a whole gradient, so it has at least this many entries for each column.
 # Past the second number of chunks, it has as many for each column and class.
 _ENTRIES_PER_SUM, _AMPLE_CHUNKS = 8, 32
 _BLOCK = 64
+_SURVEY_PASSES = 3
 _PAIR_CYCLES = 1.1
 _PRIVATE_GRAM_BYTES, _MAX_GROUPS = 2**25, 64
 _PAIRS_PER_CALL = 2**24
@@ -61,9 +64,9 @@ class SparseTable(Table):
     _completed = _slot_of = _NO_COLUMNS
 
     def __init__(self, X: Any, n_threads: int | None) -> None:
-        """X is a SciPy CSR matrix whose `indptr` has been checked."""
+        """X is a SciPy CSR matrix, or a CSC one to be read transposed. `indptr` was checked."""
         self.X, self.n_threads = X, n_threads
-        self.n_rows, self.n_features = X.shape
+        self.n_rows, self.n_features = X.shape[::-1] if X.format == "csc" else X.shape
         self._values, self._indices = X.data, X.indices
         self._starts = X.indptr.astype(np.int64, order="C", copy=False)
         self.n_entries, self.dtype = int(self._starts[-1]), kernel_dtype(X.data)
@@ -72,7 +75,7 @@ class SparseTable(Table):
             each.dtype in types and each.flags.c_contiguous
             for each, types in ((X.data, (self.dtype,)), (X.indices, (np.int32, np.int64)))
         )
-        self._block, self._chunk = _BLOCK, self.chunk_for(1)
+        self._blocks, self._chunk = (_BLOCK, _BLOCK), self.chunk_for(1)
 
     def chunk_for(self, outputs: int) -> int:
         entries = max(_CHUNK_ENTRIES, max(_ENTRIES_PER_SUM, outputs) * self.n_features)
@@ -80,7 +83,7 @@ class SparseTable(Table):
         lean = self.n_entries // max(1, _ENTRIES_PER_SUM * outputs * self.n_features)
         chunks = min(chunks, max(_AMPLE_CHUNKS, lean)) if outputs > 1 else chunks
         # An even number, and so at least two, keeps a pair of cores busy.
-        chunks += chunks % 2 * (self.n_entries > _CHUNK_ENTRIES)
+        chunks += chunks % 2 * (self.n_entries * outputs > _SHARED_ENTRIES)
         return max(1, -(-self.n_rows // chunks))
 
     def _rows(self, rows: slice, shift: Floats | None, squared: bool = False) -> tuple[Any, ...]:
@@ -189,7 +192,7 @@ class SparseTable(Table):
                 self._refuse(rows.start + row)
             return found, len(given[given > 0]) if len(given) else rows.stop - rows.start
 
-        parts = parallel_map(run, -(-self.n_rows // chunk), self.threads())
+        parts = parallel_map(run, -(-self.n_rows // chunk), self.threads(_SURVEY_PASSES))
         (found, *others), weighted = zip(*parts, strict=True)
         counts = sum((other[:, ROWS] for other in others), found[:, ROWS].copy())
         for other in others:

@@ -6,7 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._kernels.sweep import GRADIENT, MARGINS, NO_NARROW_LABELS, PADDING, sweep
+from .._kernels.sweep import (
+    GRADIENT,
+    MARGINS,
+    NO_NARROW_LABELS,
+    PADDING,
+    PRODUCT,
+    add_chunks,
+    sweep,
+)
 from .._threads import parallel_map, threads_for
 from .._types import Array, Floats, PerRow
 
@@ -25,8 +33,8 @@ _TASKS_PER_THREAD = 4
 _CONVERTED_ROWS = 2**15
 # Rows in a task that sweeps them more than once, or works on the result, while they are in cache.
 _STRATUM_ELEMENTS, _STRATUM_ROWS = 2**19, 2048
-# Sums this long are added where they lie.
-_WIDE_SUMS = 2048
+# A pass is too quick for its second thread to start and end in the time that other work would.
+_PASS_WORK = 0.4
 _NO_SUMS = np.empty((1, 0))
 
 
@@ -60,7 +68,7 @@ class Table(ABC):
     row_cost: int  # in elements of a dense X
     in_place: bool  # or else converted a chunk at a time
     _chunk: int
-    _block: int
+    _blocks: tuple[int, int]  # the rows of one that is used once, and twice
 
     @abstractmethod
     def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
@@ -91,7 +99,7 @@ class Table(ABC):
         """Name the first non-finite value. Call it once a sum has shown that there may be one."""
 
     def threads(self, cost: int = 1) -> int:
-        return threads_for(self.n_rows * self.row_cost * cost, self.n_threads)
+        return threads_for(_PASS_WORK * self.n_rows * self.row_cost * cost, self.n_threads)
 
     def longest_task(self, converts_vectors: bool) -> int:
         longest = _TASK_ELEMENTS // self.row_cost
@@ -120,14 +128,10 @@ class Table(ABC):
             -((first - last) // span),
             threads,
         )
-        with np.errstate(all="ignore"):
-            if parts[0].shape[1] < _WIDE_SUMS:
-                return np.add.reduce(np.concatenate(parts))
-            total, *others = (sums for each in parts for sums in each)
-            total = total.copy()
-            for sums in others:
-                total += sums
-            return total
+        total = np.zeros(parts[0].shape[1])
+        for sums in parts:
+            add_chunks(sums, total)
+        return total
 
     def sweep(
         self,
@@ -140,26 +144,28 @@ class Table(ABC):
         *,
         rows: slice | None = None,
         squared: bool = False,
+        out: Floats | None = None,
     ) -> Floats:
         """Run the kernel on all rows, or on `rows` in this thread. `shift` comes padded.
 
-        Returns the row of sums or, in the modes that have one, the value of each row.
+        Returns the row of sums or, in the modes that have one, the value of each row, in any `out`.
         """
         first, last = (0, self.n_rows) if rows is None else (rows.start, rows.stop)
-        results, chunk = np.empty(last - first) if mode >= MARGINS else NOTHING, self._chunk
+        results = (np.empty(last - first) if mode >= MARGINS else NOTHING) if out is None else out
+        chunk = self._chunk
         width = GRADIENT + 1 + PADDING + (0 if mode >= MARGINS and self.sparse else self.n_features)
         narrow: PerRow = NO_NARROW_LABELS
         if is_kernel_vector(labels, _FLOAT32):
             labels, narrow = NOTHING, labels
 
         def run(here: slice) -> Floats:
-            sums = np.zeros((1 - (here.start - here.stop) // chunk, width))
+            sums = np.empty((1 - (here.start - here.stop) // chunk, width))
             sweep(
                 *self._operands(here, shift, squared),
                 mode,
                 parameters,
                 chunk,
-                self._block,
+                self._blocks[mode <= PRODUCT],
                 part(labels, here),
                 narrow[here],
                 part(weights, here),

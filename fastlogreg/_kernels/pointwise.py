@@ -48,10 +48,12 @@ _ATANH = (
 
 
 def _polynomial(x: Tile, coefficients: tuple[float, ...], scale: float = 1.0) -> Tile:
-    value = x.times_plus(coefficients[0] * scale, coefficients[1] * scale)
-    for coefficient in coefficients[2:]:
-        value = value.times_plus(x, coefficient * scale)
-    return value
+    """The small terms go in pairs, which halves the chain of steps. The last two go singly."""
+    *paired, linear, constant = (each * scale for each in coefficients)
+    square, value = x * x, x.times_plus(paired[0], paired[1])
+    for odd, even in zip(paired[2::2], paired[3::2], strict=True):
+        value = value.times_plus(square, x.times_plus(odd, even))
+    return value.times_plus(x, linear).times_plus(x, constant)
 
 
 @formula

@@ -9,17 +9,26 @@ from typing import Any
 
 from .jit import helper
 from .simd import (
+    CACHE_LINE,
     STREAMS,
     add_to,
+    lane_count,
     lane_sums,
     load,
     load_down,
     load_rows,
     opaque,
+    prefetch_rows,
     weighted_row_sum,
     zeros,
+    zeros_of,
 )
 from .tile import LANES, multiply_add
+
+# The CPU fails to predict runs of a column this short, so they are asked for some columns ahead.
+_SHORT_RUN, _COLUMNS_AHEAD = 512, 2 * STREAMS
+# Nor do some follow masked loads, which are all that rows narrower than a register get.
+_ROWS_AHEAD = 64
 
 
 @helper
@@ -52,6 +61,16 @@ def _combine(tile: Any, weights: Any, squared: Any) -> Any:
 
 
 @helper
+def _ask_ahead(table: Any, height: int, width: int, row: int, column: int) -> None:
+    """Ask for later rows of a transposed table, which past its end are the next block's first."""
+    rows = (height + STREAMS - 1) & -STREAMS
+    row += min(_COLUMNS_AHEAD, rows)
+    if row >= rows:
+        row, column = row - rows, column + width
+    prefetch_rows(zeros(STREAMS, LANES), table, row, None, column)
+
+
+@helper
 def add_products(
     table: Any,
     transposed: Any,
@@ -70,32 +89,42 @@ def add_products(
     """
     dots, dot_row, dot_column, dot_vector, dot_out = dot
     combines, combined_row, combined_column, combined_vector, combined_out = combination
-    advance = 1 if transposed is None else STREAMS
-    whole = width & -LANES
-    row = 0
+    zero, advance, step = zeros(STREAMS, LANES), 1, LANES
+    if transposed is not None:
+        advance, step = STREAMS, lane_count(zeros_of(table, 1, CACHE_LINE))
+    whole, row = width & -step, 0
     while row < height:
-        sums = zeros(STREAMS, LANES)
-        weights = load_down(sums, combined_vector, None, row)
-        at = 0
-        while at < whole:
+        sums, weights, line = zero, load_down(zero, combined_vector, None, row), 0
+        while line < whole:
+            if transposed is not None and combines and width <= _SHORT_RUN:
+                _ask_ahead(table, height, width, row, combined_column + line)
+            for within in range(0, step, LANES):
+                at = line + within
+                if dots:
+                    tile = _shifted(
+                        table, transposed, shift, dot_row, spacing, dot_column + at, None
+                    )
+                    sums = _dot(tile, load(tile, dot_vector, None, at, None), sums, squared)
+                if combines:
+                    column = combined_column + at
+                    tile = _shifted(table, transposed, shift, combined_row, spacing, column, None)
+                    add_to(_combine(tile, weights, squared), combined_out, None, at)
+            line = opaque(line + step)
+        if transposed is None and whole == 0:
+            prefetch_rows(
+                zero, table, (dot_row if dots else combined_row) + _ROWS_AHEAD, spacing, 0
+            )
+        for within in range(0, step, LANES):
+            at, rest = whole + within, min(LANES, width - whole - within)
+            if rest <= 0:
+                break
             if dots:
-                tile = _shifted(table, transposed, shift, dot_row, spacing, dot_column + at, None)
+                tile = _shifted(table, transposed, shift, dot_row, spacing, dot_column + at, rest)
                 sums = _dot(tile, load(tile, dot_vector, None, at, None), sums, squared)
             if combines:
                 column = combined_column + at
-                tile = _shifted(table, transposed, shift, combined_row, spacing, column, None)
-                add_to(_combine(tile, weights, squared), combined_out, None, at)
-            at = opaque(at + LANES)
-        if whole < width:
-            rest = width - whole
-            if dots:
-                column = dot_column + whole
-                tile = _shifted(table, transposed, shift, dot_row, spacing, column, rest)
-                sums = _dot(tile, load(tile, dot_vector, None, whole, None), sums, squared)
-            if combines:
-                column = combined_column + whole
                 tile = _shifted(table, transposed, shift, combined_row, spacing, column, rest)
-                add_to(_combine(tile, weights, squared), combined_out, None, whole)
+                add_to(_combine(tile, weights, squared), combined_out, None, at)
         if dots:
             add_to(lane_sums(sums), dot_out, None, row)
         row = opaque(row + STREAMS)

@@ -61,20 +61,29 @@ class _Memory:
         self.element = context.get_data_type(kind.dtype)
 
     def address(self, row: Any, column: Any) -> Any:
-        start = self.array.data
+        """`row` may also be (first, steps, spacing), which saves a product for each row."""
+        builder, start = self.builder, self.array.data
         if row is not None:
-            distance = self.builder.mul(row, self.builder.extract_value(self.array.strides, 0))
-            start = self.builder.bitcast(start, cgutils.voidptr_t)
-            start = self.builder.bitcast(self.builder.gep(start, [distance]), self.array.data.type)
-        return self.builder.gep(start, [column])
+            stride = builder.extract_value(self.array.strides, 0)
+            first, steps, spacing = row if isinstance(row, tuple) else (row, 0, None)
+            start = builder.gep(
+                builder.bitcast(start, cgutils.voidptr_t), [builder.mul(first, stride)]
+            )
+            for _ in range(steps):
+                start = builder.gep(start, [builder.mul(spacing, stride)])
+            start = builder.bitcast(start, self.array.data.type)
+        return builder.gep(start, [column])
 
     def checked(self, row: Any, column: Any, count: Any) -> Any:
         """The address of `count` elements, under Numba's bounds checks when they are on."""
         if self.context.enable_boundscheck:
+            index = row
+            if isinstance(row, tuple):
+                index = self.builder.add(row[0], self.builder.mul(I64(row[1]), row[2]))
             last = self.builder.add(column, self.builder.sub(count, I64(1)))
-            limits = [(column, self.shape[-1]), (last, self.shape[-1]), (row, self.shape[0])]
-            for index, size in limits[: 2 if row is None else 3]:
-                cgutils.do_boundscheck(self.context, self.builder, index, size)
+            limits = [(column, self.shape[-1]), (last, self.shape[-1]), (index, self.shape[0])]
+            for at, size in limits[: 2 if row is None else 3]:
+                cgutils.do_boundscheck(self.context, self.builder, at, size)
         return self.address(row, column)
 
     def _pointer(self, row: Any, column: Any, vector: Any, count: Any) -> Any:
@@ -186,11 +195,12 @@ def store(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any, count:
 
 
 def _rows_from(builder: Any, table: _Memory, first: Any, spacing: Any, count: int) -> list[Any]:
+    if spacing is not None:
+        return [(first, steps, spacing) for steps in range(count)]
     last, rows = builder.sub(table.shape[0], I64(1)), [first]
     while len(rows) < count:
-        at = builder.add(rows[-1], I64(1) if spacing is None else spacing)
-        past = builder.icmp_signed(">", at, last)
-        rows.append(builder.select(past, last, at) if spacing is None else at)
+        at = builder.add(rows[-1], I64(1))
+        rows.append(builder.select(builder.icmp_signed(">", at, last), last, at))
     return rows
 
 
@@ -328,13 +338,26 @@ def interleave(builder: Any, first: Tile, second: Tile) -> Tile:
     return Tile(builder, [_zip(builder, first.rows[0], second.rows[0])])
 
 
-@_verb(_nothing)
-def prefetch(builder: Any, array: _Memory, row: Any, column: Any) -> None:
-    """Ask for a cache line. Any address is allowed."""
-    address = builder.bitcast(array.address(row, column), cgutils.voidptr_t)
+def _prefetch(builder: Any, address: Any) -> None:
+    address = builder.bitcast(address, cgutils.voidptr_t)
     signature = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     builder.call(function, [address, I32(0), I32(3), I32(1)])
+
+
+@_verb(_nothing)
+def prefetch(builder: Any, array: _Memory, row: Any, column: Any) -> None:
+    """Ask for a cache line. Any address is allowed."""
+    _prefetch(builder, array.address(row, column))
+
+
+@_verb(_nothing)
+def prefetch_rows(
+    builder: Any, like: Tile, table: _Memory, row: Any, spacing: Any, column: Any
+) -> None:
+    """The same in each of the rows of `load_rows`."""
+    for at in _rows_from(builder, table, row, spacing, len(like.rows)):
+        _prefetch(builder, table.address(at, column))
 
 
 @_verb(lambda index: types.int64)

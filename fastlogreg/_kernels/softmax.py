@@ -22,10 +22,21 @@ from .simd import (
     zeros,
 )
 from .sparse import add_class_products
-from .sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, OFFSET_FLAG, PRODUCT, RANGE_FLAG, WEIGHT_SUM
+from .sweep import (
+    COMBINATION,
+    CURVATURE,
+    LOSS,
+    LOSS_SUM,
+    MARGINS,
+    OFFSET_FLAG,
+    PRODUCT,
+    RANGE_FLAG,
+    WEIGHT_SUM,
+)
 from .tile import LANES, multiply_add
 
-# Modes beside `sweep`'s. Here PRODUCT takes the probabilities at which to apply the Hessian.
+# Modes beside `sweep`'s. Here PRODUCT takes the probabilities at which to apply the Hessian, and
+# COMBINATION takes the offsets as its residuals.
 PROBABILITIES, LOG_PROBABILITIES = CURVATURE + 1, CURVATURE + 2
 
 BLOCK = 64
@@ -150,12 +161,13 @@ def softmax_sweep(
                     margin = margin + load(like, offsets, first + row, at, classes - at)
                 store(margin, margins, row, at, None)
                 at = opaque(at + LANES)
+        used = 0 if mode == COMBINATION else count
         if table is not None:
-            _add_product(table[first : first + count], parameters[1:], margins)
+            _add_product(table[first : first + used], parameters[1:], margins)
         if sparse is not None:
-            add_class_products(sparse, first, count, features, True, parameters[1:], margins)
+            add_class_products(sparse, first, used, features, True, parameters[1:], margins)
 
-        if mode not in (PRODUCT, MARGINS):
+        if not PRODUCT <= mode <= MARGINS:
             for row in range(count):
                 flag += _subtract_top(margins, row, classes)
             # The rows of a block are contiguous, so exp runs across their ends.
@@ -165,7 +177,7 @@ def softmax_sweep(
                 store(many, flat_odds, None, at, None)
                 at = opaque(at + _FOUR)
 
-        for row in range(count):
+        for row in range(used):
             if table is not None:
                 # Keep memory busy meanwhile, with the next block.
                 at = 0
@@ -179,7 +191,7 @@ def softmax_sweep(
                 continue
             others = 0.0 if mode == MARGINS else _other_odds(margins, odds, row)
             share = weight / (1 + others)
-            if mode == LOSS:
+            if mode <= LOSS:
                 given = labels[first + row]
                 label = int(given) if 0 <= given < classes else 0
                 if label != given or not weight >= 0:
@@ -192,7 +204,8 @@ def softmax_sweep(
                 if weight != 0:
                     loss += weight * (math.log1p(others) - own)
                     margins[row, label] = -share * (others + (1 - odds[row, label]))
-                continue
+                if mode == LOSS:
+                    continue
             logarithm, at = math.log1p(others) if mode == LOG_PROBABILITIES else 0.0, 0
             while at < classes:
                 value = margins[row, at] - logarithm

@@ -1,7 +1,7 @@
 """Products with the rows of a CSR matrix.
 
-Entries may be unsorted or repeated. An index out of range is never followed: it makes its row's
-margin NaN.
+Entries may be unsorted or repeated. An index out of range is never followed: it makes its term
+NaN.
 """
 
 import math
@@ -18,8 +18,8 @@ ROWS, REPEATED, MINUS_LEAST, GREATEST, MINUS_SMALLEST, LAST_ROW = range(6)
 # Entries taken at a time, which makes for fewer branches and shorter chains.
 _GROUP = 4
 _AHEAD, _ROWS_AHEAD = 24, 4
-# A vector over more columns than this outgrows the near caches.
-_CACHED_COLUMNS = 2**15
+# The survey of more columns than this outgrows the near caches.
+_CACHED_COLUMNS = 2**12
 
 
 @helper
@@ -44,6 +44,12 @@ def entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
     """An entry's column, held in range, and its value less that column's shift."""
     column, value = min(_index(rows, at), np.uint64(features - 1)), np.float64(rows[0][at])
     return column, value - rows[3][column] if len(rows[3]) else value
+
+
+@helper
+def _checked_entry(rows: Any, at: Any, features: int) -> tuple[Any, float]:
+    column, value = entry(rows, at, features)
+    return column, value if column == _index(rows, at) else math.nan
 
 
 @helper
@@ -74,9 +80,8 @@ def _group_terms(rows: Any, at: Any, last: Any, coef: Any, work: Any) -> Any:
             work[step] = coef[_index(rows, np.uint64(at + step))]
         return load(like, work, None, 0, None) * load(like, rows[0], None, at, None)
     for step in range(_GROUP):
-        place = np.uint64(min(at + step, last))
-        column, value = entry(rows, place, len(coef))
-        work[step] = value * coef[column] if column == _index(rows, place) else math.nan
+        column, value = _checked_entry(rows, np.uint64(min(at + step, last)), len(coef))
+        work[step] = value * coef[column]
     return load(like, work, None, 0, None)
 
 
@@ -105,18 +110,33 @@ def add_margins(rows: Any, first: int, count: int, coef: Any, out: Any) -> None:
 
 
 @helper
+def _add_groups(rows: Any, first: int, count: int, residuals: Any, out: Any) -> None:
+    """A row's last group adds zeros to the columns that follow it."""
+    like = zeros(1, _GROUP)
+    for row in range(count):
+        start, stop = _span(rows, first + row)
+        at, residual = np.int64(start), like + residuals[row]
+        while at < np.int64(stop):
+            terms = keep_first(load(like, rows[0], None, at, None) * residual, np.int64(stop) - at)
+            for step in range(_GROUP):
+                out[_index(rows, np.uint64(at + step))] += lane(terms, step)
+            at = opaque(at + _GROUP)
+
+
+@helper
 def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, out: Any) -> None:
     """`work` is zero before and after. Squares need it to add up repeated entries first."""
     squared, features = rows[4], len(work)
+    if count > 0 and not squared and _is_plain(rows, first, count, features):
+        _add_groups(rows, first, count, residuals, out)
+        return
     sums = work if squared else out
     for row in range(count):
         start, stop = _span(rows, first + row)
-        at, residual = start, residuals[row]
+        at = start
         while at < stop:
-            column, value = entry(rows, at, features)
-            if features > _CACHED_COLUMNS:
-                prefetch(sums, None, _ahead(rows, at))
-            sums[column] += value * residual
+            column, value = _checked_entry(rows, at, features)
+            sums[column] += value * residuals[row]
             at = _next(at)
         while squared and start < stop:
             column, _ = entry(rows, start, features)
@@ -134,8 +154,7 @@ def add_class_products(
     for row in range(count):
         at, stop = _span(rows, first + row)
         while at < stop:
-            unsigned, value = entry(rows, at, features)
-            value = value if unsigned == _index(rows, at) else math.nan
+            unsigned, value = _checked_entry(rows, at, features)
             read, written = (np.int64(unsigned), row) if gather else (row, np.int64(unsigned))
             ahead, place = _ahead(rows, at), 0
             while place < out.shape[1]:
@@ -179,7 +198,7 @@ def survey(rows: Sparse, weights: Vector, found: MatrixOut) -> int:
                 return row
             if counted:
                 seen = found[column]
-                if len(found) > _CACHED_COLUMNS // 8:
+                if len(found) > _CACHED_COLUMNS:
                     prefetch(found, _ahead(rows, at), MINUS_LEAST)
                 seen[REPEATED if seen[LAST_ROW] == row else ROWS] += 1
                 _raise_to(seen, MINUS_LEAST, -value)

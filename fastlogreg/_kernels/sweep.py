@@ -17,6 +17,7 @@ from .jit import (
     MaybeTable,
     MaybeVector,
     NarrowVector,
+    Table,
     Vector,
     VectorOut,
     helper,
@@ -32,7 +33,6 @@ from .simd import (
     load_dealt,
     none_if,
     opaque,
-    prefetch,
     stack_vector,
     store,
     store_dealt,
@@ -40,8 +40,10 @@ from .simd import (
 )
 from .sparse import add_gradient, add_margins
 from .tile import LANES, multiply_add
+from .vectors import add_multiple
 
-# What a sweep computes from each row. The first three sum residual * (1, x); the rest fill `out`.
+# What a sweep computes from each row. The first four sum residual * (1, x); the rest fill `out`.
+RESIDUALS = -1  # as LOSS, and `out` gets each residual
 LOSS = 0  # the residual is weight * (p - label), and the loss is summed too
 PRODUCT = 1  # the residual is weight * margin
 COMBINATION = 2  # the residual is the weight
@@ -66,6 +68,15 @@ _ROWS_PER_LOGARITHM = 4096
 @helper
 def _total(tile: Any) -> float:
     return lane(lane_sums(tile), 0)
+
+
+@helper
+def _copy_padded(values: Any, out: Any) -> None:
+    like, at = zeros(1, LANES), 0
+    while at < len(out):
+        some = load(like, values, None, at, len(values) - at) if at < len(values) else like
+        store(some, out, None, at, len(out) - at)
+        at = opaque(at + LANES)
 
 
 @helper
@@ -103,25 +114,31 @@ def sweep(
 
     `parameters` is the intercept, then the coefficients. The vectors over rows begin at `start`;
     weights and offsets may be empty, and labels come in either float type, with the other empty.
-    `sums` comes zeroed, with a row for each chunk and one more to work in. Sparse rows count as
-    transposed, since they too are taken in order.
+    `sums` has a row for each chunk and one more to work in. Sparse rows count as transposed, since
+    they too are taken in order.
     """
     features, coef = len(parameters) - 1, sums[len(sums) - 1]
     if table is not None:
-        for feature in range(features):
-            coef[feature] = parameters[1 + feature]
+        _copy_padded(parameters[1:], coef)
+    if sparse is not None and sparse[4]:
+        _copy_padded(parameters[:0], coef)
     margins = stack_vector(_OVERRUN_BLOCK)
     odds = stack_vector(MAX_BLOCK)
     residuals = stack_vector(MAX_BLOCK)
     zero, wide = zeros(1, _LANES), zeros(1, _EXP_LANES)
     stride = 2 if transposed is None else 0
-    weighted = len(weights) > 0
+    weighted, leading_zeros = len(weights) > 0, 0
+    # A first Hessian is often taken where every coefficient is zero, and then needs no read.
+    while mode == CURVATURE and leading_zeros < features and parameters[1 + leading_zeros] == 0:
+        leading_zeros = opaque(leading_zeros + 1)
+    multiplies = mode != COMBINATION and leading_zeros < features
 
     for index in range(len(sums) - 1):
         base = index * chunk
         rows = min(chunk, stop - start - base)
         results = sums[index]
         gradient = results[GRADIENT + 1 :]
+        _copy_padded(parameters[:0], results)
         losses = compounded = weight_sum = residual_sum = range_flag = offset_flag = zero
         done = compounding = waiting = waiting_first = waiting_spacing = 0
         while done < rows or waiting > 0:
@@ -142,8 +159,8 @@ def sweep(
                 at = opaque(at + _LANES)
 
             new, old = start + base + first, start + base + waiting_first
-            wanted, span = size > 0 and mode != COMBINATION, max(size, waiting)
-            if table is not None:
+            wanted, span = size > 0 and multiplies, max(size, waiting)
+            if table is not None and (wanted or waiting > 0):
                 if transposed is None:
                     dot = (wanted, new, 0, coef, margins)
                     combination = (waiting > 0, old, 0, residuals, gradient)
@@ -159,7 +176,7 @@ def sweep(
                 add_gradient(sparse, old, waiting, residuals, coef[:features], gradient)
                 add_margins(sparse, new, size if wanted else 0, parameters[1:], margins)
 
-            if mode in (LOSS, CURVATURE):
+            if mode <= LOSS or mode == CURVATURE:
                 # Lanes past the block are then sure of label 0, so they add nothing to any sum.
                 store(wide - math.inf, margins, None, size, None)
                 at = 0
@@ -169,12 +186,8 @@ def sweep(
                     at = opaque(at + _EXP_LANES)
 
             at = 0
-            while at < size and mode == LOSS:
+            while at < size and mode <= LOSS:
                 row, count = base + first + (at >> stride), size - at
-                if table is not None and transposed is not None:
-                    # Keep memory busy meanwhile, with the first columns of the next block.
-                    for feature in range(STREAMS):
-                        prefetch(table, feature, start + row + size)
                 margin = load(zero, margins, None, at, None)
                 minor = load(zero, odds, None, at, None)
                 if len(labels) > 0:
@@ -195,6 +208,8 @@ def sweep(
                 losses = losses + loss
                 residual_sum = residual_sum + residual
                 store(residual, residuals, None, at, None)
+                if mode == RESIDUALS:
+                    store_dealt(residual, out, row, spacing, count)
                 at = opaque(at + _LANES)
 
             while at < size:
@@ -218,7 +233,7 @@ def sweep(
             waiting = size if mode < MARGINS else 0
             waiting_first, waiting_spacing = first, apart
             compounding += size
-            if mode == LOSS and (compounding >= _ROWS_PER_LOGARITHM or size == 0):
+            if mode <= LOSS and (compounding >= _ROWS_PER_LOGARITHM or size == 0):
                 at = 0
                 while at < _LANES:
                     results[LOSS_SUM] += math.log1p(lane(compounded, at))
@@ -230,3 +245,9 @@ def sweep(
         results[RANGE_FLAG] = _total(range_flag)
         results[OFFSET_FLAG] = _total(offset_flag)
         results[GRADIENT] = _total(residual_sum)
+
+
+@kernel
+def add_chunks(sums: Table, total: VectorOut) -> None:
+    for index in range(len(sums)):
+        add_multiple(sums, index, 1.0, total, 0, len(total))
