@@ -10,10 +10,10 @@ from ._data.in_memory import InMemoryData
 from ._data.table import describe
 from ._inputs import as_flag, as_real, require_column_order
 from ._problem import Bounds, Init, Problem
+from ._solvers.costs import can_factor
 from ._solvers.objective import Result
 from ._solvers.path import solve_any
 from ._solvers.penalty import Penalty
-from ._solvers.plan import can_factor
 from ._solvers.segments import small_optimum
 from ._types import Array, Floats
 

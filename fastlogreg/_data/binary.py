@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -107,7 +108,11 @@ class BinaryData(InMemoryData):
         return panel[:, 1:-PADDING]
 
     def curvature_moments(self, parameters: Floats) -> Moments:
-        return self.moments(self._sweep(CURVATURE, parameters))
+        if not self._is_level(parameters):
+            return self.moments(self._sweep(CURVATURE, parameters))
+        self._moments = self._moments or self.moments()
+        odds = math.exp(-abs(parameters[0]))
+        return replace(self._moments, mass=self._moments.mass * odds / (1 + odds) ** 2)
 
     def residuals(self, points: Sequence[Floats]) -> Floats:
         given, rows = self.outcomes, slice(0, self.n_rows)

@@ -52,10 +52,8 @@ def _scan_flat(table: Table, weights: PerRow, center: Floats, spread: Floats) ->
 def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Columns:
     """The centre is a median, so one of the column's own values: a constant leaves exactly zero."""
     center = np.zeros(table.n_features)
-    probe = table.dense_rows(_probe_rows(table, weights))
-    if not fit_intercept:
-        probe = np.abs(probe)
-    probe.sort(axis=0)
+    rows = table.dense_rows(_probe_rows(table, weights))
+    probe = np.sort(rows if fit_intercept else np.abs(rows), axis=0)
     with np.errstate(all="ignore"):
         if fit_intercept:
             center = probe[_PROBE_ROWS // 2]
@@ -66,7 +64,9 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
             whole = np.maximum(probe[-1] - center, center - probe[0])
             spread = np.where(spread < _FLAT, whole, spread)
             _scan_flat(table, weights, center, spread)
-    return _columns(table, center, spread)
+    columns = _columns(table, center, spread)
+    columns.probe = rows
+    return columns
 
 
 def describe_sparse_columns(

@@ -63,6 +63,12 @@ class InMemoryData:
         self.n_entries, self.sparse = table.n_entries, table.sparse
         self.n_outputs, self.total_weight = outcomes.n_outputs, sum(outcomes.class_totals)
         self._known_finite = False
+        self._moments: Moments | None = None
+
+    def _is_level(self, parameters: Floats) -> bool:
+        """Whether every row has the same margins, as at the start of most fits."""
+        coef = parameters.reshape(self.n_outputs, -1)[:, 1:]
+        return self.outcomes.offsets is NOTHING and not coef.any()
 
     def _as(self, kind: type[Kind], table: Table, outcomes: Outcomes) -> Kind:
         """Other rows or outcomes, in the same columns."""

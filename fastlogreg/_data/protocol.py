@@ -39,6 +39,7 @@ class Columns:
     scale: Floats  # one over a typical deviation; zero for a column that cannot affect the fit
     noise: Floats  # the rounding error of a stored value, as a share of that deviation
     width: int  # the parameters of one class
+    probe: Floats | None = None  # the few rows of a dense X that all this was read from
 
     def level(self, step: Floats) -> Floats:
         """Take out of a step, in place, what three or more classes have in common."""

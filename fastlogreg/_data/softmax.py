@@ -138,14 +138,21 @@ class SoftmaxData(InMemoryData):
         return chances * ((1.0 if weights is NOTHING else weights) / self.total_weight), chances
 
     def marginals(self, parameters: Floats) -> list[tuple[TwoClassData, Floats]]:
+        def binary(weights: PerRow) -> BinaryData:
+            outcomes = Outcomes(NOTHING, weights, NOTHING, (self.total_weight, 0.0))
+            return self._as(BinaryData, self.table, outcomes)
+
+        points = np.zeros((self.n_outputs, self.features.width))
+        if self._is_level(parameters):
+            # Each class against the rest, on the same rows, whose moments are then found once.
+            intercepts, shared = parameters[:: points.shape[1]], binary(self.outcomes.weights)
+            rivals = np.where(np.eye(len(points), dtype=bool), -np.inf, intercepts)
+            points[:, 0] = intercepts - np.logaddexp.reduce(rivals, axis=1)
+            return [(shared, point) for point in points]
         curvatures = self._sweep(CURVATURE, parameters, self.outcomes.weights).values()
         # At zero, a binary row's curvature is a quarter of its weight.
         curvatures *= 4
-        totals, origin = (self.total_weight, 0.0), np.zeros(self.features.width)
-        return [
-            (self._as(BinaryData, self.table, Outcomes(NOTHING, weights, NOTHING, totals)), origin)
-            for weights in curvatures.T
-        ]
+        return [(binary(weights), points[0]) for weights in curvatures.T]
 
     def curvature(self, parameters: Floats) -> LocalCurvature:
         classes, given = self.n_outputs, self.outcomes.weights

@@ -14,11 +14,11 @@ from .._data.tally import Tally, tally_sums
 from .._inputs import as_flag, require_aligned
 from .._problem import Callback, Init, Problem
 from .._progress import Progress
+from .._solvers.costs import can_factor
 from .._solvers.descent import NotConvergedError
 from .._solvers.firth import Firth, ridge_start
 from .._solvers.likelihood import Expansion, Likelihood
 from .._solvers.objective import Point, Result, StopReason
-from .._solvers.plan import can_factor
 from .._solvers.profile import Profile
 from .._solvers.route import solve
 from .._solvers.sandwich import sandwich_root

@@ -13,6 +13,8 @@ from .secants import Secants
 
 _SECANTS = 12
 _PROVABLE = 1e-4
+# How much further the decrement has to fall after a Newton step has proved too long for the bound.
+_OVERREACH = 300
 # Rounding adds to a margin at most this many times a typical value's, which allows for long tails.
 _ROUNDING_REACH, _LEAST_NOISE = 300, 1e-10
 # The rounding error of a gradient's sum: at most, and at least.
@@ -67,7 +69,7 @@ class Factored:
         self._looseness = data.n_rows / max(1, hessian.n_rows)
         # The relative gap from which a Newton step is short enough for the bound to hold.
         self.provable = _PROVABLE / self._looseness
-        self.needs_literal = self.trusts_lost = False
+        self.needs_literal = self.trusts_lost = self._overreached = False
         # Whether the last vector solved had a real part where the curvature is unknown.
         self.sloped = False
 
@@ -109,6 +111,9 @@ class Factored:
         gap += dot(objective.ridges * step, step) / 2
         if gap < math.inf and decrement > 0:
             self._looseness = max(self._looseness, 2 * gap / decrement)
+        elif objective.penalised and not self._overreached:
+            # An optimum exists, so shorter steps will bring the rows that moved too far in line.
+            self._looseness, self._overreached = self._looseness * _OVERREACH, True
         return gap
 
     def _reach(self, direction: Floats) -> float:

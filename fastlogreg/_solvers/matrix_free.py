@@ -3,16 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from .._data.fields import Fields
-from .._data.protocol import LocalCurvature, largest_margin
+from .._data.protocol import LocalCurvature, TwoClassData, largest_margin
 from .._kernels.vectors import dot
 from .._threads import parallel_map, threads_for
 from .._types import Floats
+from .blocks import Block, Diagonal
 from .conjugate_gradients import conjugate_gradients
-from .diagonal import Diagonal
 from .objective import Objective, Point
 from .secants import Secants
 
@@ -20,8 +21,6 @@ from .secants import Secants
 _SECANTS = (4, 100)
 _CYCLES_PER_SECANT_ELEMENT = 40
 _SECANT_BYTES = 2**22  # or a third of a byte for each entry of X
-# The elements swept for each parameter in a solve with the diagonal.
-_SOLVE_COST = 2
 # Past this ratio to the gap, the penalty's bound is out of reach, and Newton's estimate serves.
 _MAX_LOOSENESS = 1e8
 _ESTIMATE_MARGIN = 4.0
@@ -35,33 +34,29 @@ _MAX_MOVE = 0.25
 
 
 class MatrixFree:
-    """A diagonal for each class's own block of the Hessian; two classes have one block."""
+    """A stand-in for each class's own block of the Hessian, and nothing between the classes."""
 
     sloped = False
     full_rank = False  # unknown
     provable = 1.0
 
     def __init__(
-        self, objective: Objective, parameters: Floats, sketch_rows: int, fields: Fields | None
+        self,
+        objective: Objective,
+        parameters: Floats,
+        fields: Fields | None,
+        make_block: Callable[[TwoClassData, Floats, Floats], Block] | None = None,
     ) -> None:
+        """`make_block` takes a class's marginal, its point and the ridges."""
         self._objective, self._built_at, self._fields = objective, parameters, fields
-        self._width = objective.data.columns.width
-        self._blocks = [
-            Diagonal(marginal, point, objective.ridges[: self._width], sketch_rows, fields)
-            for marginal, point in objective.data.marginals(parameters)
-        ]
-        # Several classes take a thread each, and one class shares its own work out.
-        work, n_threads = (
-            len(parameters) * (_SOLVE_COST + 2 * sketch_rows),
-            objective.data.n_threads,
-        )
-        self._threads = threads_for(work, n_threads)
-        self._each(lambda at: self._blocks[at].factor(n_threads if len(self._blocks) == 1 else 1))
+        data, make_block = objective.data, make_block or partial(Diagonal, fields=fields)
+        self._width = data.columns.width
+        ridges = objective.ridges[: self._width]
+        self._blocks = [make_block(*marginal, ridges) for marginal in data.marginals(parameters)]
+        work = sum(block.solve_work for block in self._blocks)
+        self._threads = threads_for(work, data.n_threads)
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
-
-    def _each(self, function: Callable[[int], None]) -> None:
-        parallel_map(function, len(self._blocks), self._threads)
 
     def secants(self) -> Secants:
         data, (fewest, most) = self._objective.data, _SECANTS
@@ -71,8 +66,9 @@ class MatrixFree:
         return Secants(size, min(most, max(fewest, affordable)), rescale=True)
 
     def solve(self, gradient: Floats) -> Floats:
-        step = gradient.copy()
-        self._each(lambda at: self._blocks[at].solve(step.reshape(-1, self._width)[at]))
+        step, blocks = gradient.copy(), self._blocks
+        by_class = step.reshape(-1, self._width)
+        parallel_map(lambda at: blocks[at].solve(by_class[at]), len(blocks), self._threads)
         return self._objective.data.columns.level(step)
 
     def row_scale(self) -> Floats:
@@ -111,7 +107,7 @@ class MatrixFree:
         fresh = (
             self
             if self._built_at is point.parameters
-            else MatrixFree(self._objective, point.parameters, 0, self._fields)
+            else MatrixFree(self._objective, point.parameters, self._fields)
         )
         # An outlier's column can be far from its optimum and still add nothing to a residual.
         if not largest_margin(data, fresh.solve(gradient)) <= _MAX_MOVE:

@@ -31,9 +31,9 @@ _SUSPECT_PROOFS = 4
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
 _CREEP, _MAX_CREEPS = 0.25, 400
-# A new diagonal costs the secants too. It pays once, on arriving within this relative decrement
-# after the loss has halved, if that many steps remain; and then only after a long drift.
-_ARRIVED, _DIAGONAL_COST, _DIAGONAL_LIFE = 0.03, 20, 150
+# A new diagonal costs the secants too. It pays once the objective has fallen by the first share,
+# and the last two steps by under the second, if that many steps remain; or after a long drift.
+_STALE, _ARRIVED, _DIAGONAL_COST, _DIAGONAL_LIFE = 0.3, 0.1, 15, 150
 
 
 class QuasiNewton:
@@ -45,7 +45,7 @@ class QuasiNewton:
         self._adopt(model or plan.first(point))
 
     def _adopt(self, model: Preconditioner, *, keep_secants: bool = False) -> None:
-        self.model, self.age, self._built_at = model, 0, self.point.value
+        self.model, self.age, self._values = model, 0, [self.point.value]
         if not keep_secants:
             self._secants = model.secants()
         self._aim()
@@ -79,9 +79,10 @@ class QuasiNewton:
             settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
             self.rebuild(2.0 if settled else 1.0)
         elif isinstance(self.model, MatrixFree):
-            arrived = self._built_at > 2 * value and self.decrement < _ARRIVED * value
+            arrived = self._values[0] > (1 + _STALE) * value
+            arrived = arrived and self._values[max(0, self.age - 2)] < (1 + _ARRIVED) * value
             if (arrived and remaining > _DIAGONAL_COST) or self.age >= _DIAGONAL_LIFE:
-                self._adopt(self.plan.diagonal(self.point))
+                self._adopt(self.plan.blocks.at(self.point))
 
     def creep(self) -> bool:
         """Take a step on trust, whole or one unit of margin long, if the objective stays level.
@@ -117,6 +118,7 @@ class QuasiNewton:
         self.point, self._length = found
         self._aim()
         self.age, self._steps = self.age + 1, self._steps + 1
+        self._values.append(self.point.value)
         self.plan.note_steps(self._steps)
         # One step says little of a slow method's rate, so older preconditioners average it.
         weight = max(0.1, min(1.0, 3 / self.age))

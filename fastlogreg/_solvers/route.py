@@ -6,8 +6,9 @@ import numpy as np
 
 from .._data.protocol import Data
 from .._types import Floats
+from .costs import DEAR, is_small, row_space_passes
 from .objective import Monitor, Objective, Point, Result, StopReason
-from .plan import DEAR, Plan, is_small, row_space_passes
+from .plan import Plan
 from .quasi_newton import QuasiNewton, approach, minimize
 from .small_newton import small_newton
 

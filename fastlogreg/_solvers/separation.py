@@ -12,10 +12,11 @@ import numpy as np
 
 from .._data.protocol import Data, Part, SelectableData, gain_range, places_of
 from .._types import Array, Floats
+from .block_plan import BlockPlan
+from .costs import can_factor
 from .factored import Factored
 from .objective import Objective, Point
 from .penalty import Penalty
-from .plan import can_factor, matrix_free
 
 # A row with this margin on its own side has a loss under 5e-5.
 _SATURATED = 10.0
@@ -179,7 +180,7 @@ def _in_null_space(
     """`contests` gives those that hold the fit in place, or for False the others."""
     holding = contests(True)
     if not can_factor(data):
-        held = matrix_free(Objective(holding, 0.0), np.zeros_like(parameters))
+        held = BlockPlan(Objective(holding, 0.0)).build(np.zeros_like(parameters), rough=False)
         guess = _cleaned(data, held.null_part(parameters))
         return guess if _separates(data, guess) else None
     hessian = _unit_hessian(holding)

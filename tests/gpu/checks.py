@@ -22,7 +22,7 @@ from fastlogreg._data import device
 from fastlogreg._data.device_array import DeviceArray
 from fastlogreg._data.protocol import gain_range
 from fastlogreg._kernels.cuda.toolkit import THREADS
-from fastlogreg._solvers import plan, route
+from fastlogreg._solvers import block_plan, costs, plan, route
 from fastlogreg._storages import Given
 
 simulator = sys.modules.get(f"{__package__}.simulator")
@@ -83,7 +83,7 @@ def assert_same_model(found, expected, tol=1e-9):
 @pytest.fixture(autouse=True)
 def _never_small(monkeypatch):
     """A problem that small would be solved on the host."""
-    monkeypatch.setattr(plan, "_SMALL_HESSIAN", 0)
+    monkeypatch.setattr(costs, "_SMALL_HESSIAN", 0)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -240,7 +240,7 @@ def test_a_fit_that_starts_on_a_sample_leaves_the_rows_on_the_device(monkeypatch
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_fit_without_a_factor(monkeypatch, classes):
     monkeypatch.setattr(plan, "can_factor", lambda data: False)
-    monkeypatch.setattr(plan, "_LEAST_SKETCH", 1)
+    monkeypatch.setattr(block_plan, "_LEAST_SKETCH", 1)
     rows, _ = problem(ROWS // 3 + 3, 2, classes)
     options = {"l2": 5.0, "tol": 1e-6}
     assert_same_model(flr.fit(**on_gpu(**rows), **options), flr.fit(**rows, **options), 1e-6)

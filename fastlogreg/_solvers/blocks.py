@@ -1,21 +1,50 @@
-"""Precondition with the Hessian's diagonal and a few of its rows: nothing here is d x d."""
+"""Stand-ins for one class's own block of the Hessian. Two classes have one block."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._data.dense_table import DenseTable
 from .._data.fields import Fields
 from .._data.protocol import TwoClassData
-from .._data.table import NOTHING
+from .._data.selection import combine_rows
+from .._data.softmax_table import SoftmaxSweep
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.vectors import in_units
 from .._linalg import PRECISION, Cholesky, gram
 from .._types import Array, Floats
+from .factored import Factored
+from .objective import Objective
 
 _LEAST_CURVATURE = 1e-12
 # Woodbury's identity subtracts, so it loses as many digits as the floor is small.
 _LEAST_FLOOR = 1e-9
 # A field's least curvature, against the intercept's. It keeps rounding out of the steps.
 _LEAST_FIELD = 1e-10
+# The elements swept for each parameter in a solve with the diagonal.
+_DIAGONAL_WORK = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Sketch:
+    """How many rows to sample, and how many combinations to keep in their place, if any."""
+
+    n_rows: int
+    rank: int | None
+
+
+def _condensed(rows: Floats, rank: int, n_threads: int | None) -> Floats:
+    """`rank` orthonormal combinations of the rows, which keep their strong directions.
+
+    This is Nyström's approximation, from one step of subspace iteration that some of them start.
+    """
+    from .._matrices import cross_product, factor_without, inverse_root, multiply
+
+    table, none = DenseTable(rows, n_threads), np.zeros(rank)
+    some = rows[np.arange(rank) * len(rows) // rank]
+    images = SoftmaxSweep(table, MARGINS, (none, some)).values()
+    factor = factor_without(cross_product(images, 1), none, none, PRECISION[np.float64], 1)
+    return combine_rows(table, multiply(images, inverse_root(factor, factor.lost, 1), 1))
 
 
 class _LowRank:
@@ -36,7 +65,7 @@ class _LowRank:
 
         self._table, self._unused = DenseTable(rows, n_threads), np.zeros(1 + width)
         products = gram(fill, width, count, np.float64, n_threads)
-        pivots = factor(products.copy()).upper.diagonal()[count // 2 : count] ** 2
+        pivots = factor(products.copy()).upper.diagonal()[3 * count // 4 : count] ** 2
         self._floor = max(ridge + float(np.median(pivots)), _LEAST_FLOOR * products.trace(), 1e-300)
         products[np.diag_indices(count)] += self._floor
         self._factor = factor(products)
@@ -69,13 +98,15 @@ class _FieldMoves:
 
 
 class Diagonal:
+    """The diagonal in centred columns, corrected by a sketch and by fields. Nothing is d x d."""
+
     def __init__(
         self,
         data: TwoClassData,
         parameters: Floats,
         ridges: Floats,
-        sketch_rows: int,
-        fields: Fields | None,
+        fields: Fields | None = None,
+        sketch: Sketch | None = None,
     ) -> None:
         moments, scale = data.curvature_moments(parameters), data.columns.scale
         self.center, varying = moments.mean, scale > 0
@@ -86,19 +117,14 @@ class Diagonal:
         self._mass = max(moments.mass, 1e-300)
         self._root[0] = self._mass**-0.5
         self._fields = fields and _FieldMoves(fields, self._mass, ridges, self._root)
-        self._ridges = ridges
         self._low_rank: _LowRank | None = None
-        self._sketch = (
-            data.sketch(parameters, sketch_rows, self.center, self._root)
-            if sketch_rows
-            else NOTHING
-        )
-
-    def factor(self, n_threads: int | None) -> None:
-        """Finish the work that needs no data. Solves use as many threads."""
-        if len(self._sketch):
-            share = float(np.mean(self._ridges[1:] * self._root[1:] ** 2))
-            self._low_rank = _LowRank(self._sketch, share, n_threads)
+        self.solve_work = _DIAGONAL_WORK * len(scale)
+        if sketch and len(rows := data.sketch(parameters, sketch.n_rows, self.center, self._root)):
+            if sketch.rank and len(rows) > sketch.rank:
+                rows = _condensed(rows, sketch.rank, data.n_threads)
+            share = float(np.mean(ridges[1:] * self._root[1:] ** 2))
+            self._low_rank = _LowRank(rows, share, data.n_threads)
+            self.solve_work += 2 * rows.size
 
     def solve(self, step: Floats) -> None:
         """Overwrite a gradient with its step."""
@@ -113,3 +139,23 @@ class Diagonal:
 
     def row_scale(self) -> Floats:
         return self._root / self._root[0]
+
+
+class Square:
+    """The block's own factor, for classes that are too many to factor together."""
+
+    def __init__(
+        self, data: TwoClassData, parameters: Floats, ridges: Floats, n_rows: int, single: bool
+    ) -> None:
+        columns = data.columns
+        hessian = data.hessian(parameters, n_rows, columns.scale, single)
+        factored = Factored(Objective(data, ridges), hessian)
+        self.solve, self.row_scale = factored.factor.solve, factored.row_scale
+        self.solve_work = columns.width**2
+        # The factor's first row regresses each column on the intercept.
+        first = factored.factor.upper[0, : columns.width]
+        self.center = columns.center + first / first[0] / np.where(columns.scale, columns.scale, 1)
+        self.center[0] = 0.0
+
+
+Block = Diagonal | Square
