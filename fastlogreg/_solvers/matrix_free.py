@@ -53,8 +53,8 @@ class MatrixFree:
         self._width = data.columns.width
         ridges = objective.ridges[: self._width]
         self._blocks = [make_block(*marginal, ridges) for marginal in data.marginals(parameters)]
-        work = sum(block.solve_work for block in self._blocks)
-        self._threads = threads_for(work, data.n_threads)
+        self.solve_work = sum(block.solve_work for block in self._blocks)
+        self._threads = threads_for(self.solve_work, data.n_threads)
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
 

@@ -30,6 +30,11 @@ _CHEAP_FACTOR = 5
 # A preconditioner serves for a third of a new one's cost in steps, at least. In sparse data rare
 # columns soon make any Hessian stale, so it serves for the whole cost, up to this many.
 _SPARSE_STEPS = 5
+# A first factor soon goes stale unless the fit is near its optimum: the objective has fallen by
+# under this share in steps worth this share of the factor. The rate then shows within so many.
+_NEAR, _FAIR_TRIAL = 0.1, 10
+# A sketch and its secants come from memory at each step, at this cost for each element.
+_SOLVE_CYCLES = 4
 # A fit is hard once its steps have cost as much as a factor, within these limits. Steps would then
 # run out before time does, so a factor counts as cheap, and may be this wide.
 _HARD_STEPS, _HARD_COST, _HARD_SQUARE = (200, 600), 15, 4096
@@ -106,17 +111,29 @@ class Plan:
             self._hard = True
             self.factors |= n_coefficients(self.objective.data) <= _HARD_SQUARE
 
-    def pays(self, remaining: float, decrement: float, wanted: float, age: int) -> bool:
+    def pays(
+        self,
+        model: Preconditioner,
+        values: list[float],
+        remaining: float,
+        decrement: float,
+        wanted: float,
+    ) -> bool:
         """Whether a new factor would save more than it costs of the `remaining` steps.
 
-        The decrements are relative, and the preconditioner is `age` steps old.
+        The decrements are relative, and `values` are the objective's since the model was built.
         """
-        if not self.factors:
+        if not self.factors or remaining < 1:
             return False
-        cost = min(self.cost(), _HARD_COST) if self._hard else self.cost()
-        if remaining < cost + 1:
-            return False
-        if age < max(cost / 3, min(cost, _SPARSE_STEPS) * self.objective.data.sparse):
+        cost, data, age = self.cost(), self.objective.data, len(values) - 1
+        if isinstance(model, MatrixFree):
+            cost /= 1 + _SOLVE_CYCLES * model.solve_work / step_cycles(data)
+        cost = min(cost, _HARD_COST) if self._hard else cost
+        trial = cost / 3
+        if isinstance(model, MatrixFree):
+            near = values[max(0, age - 1 - int(cost * _NEAR))] < (1 + _NEAR) * values[-1]
+            trial = min(trial, _FAIR_TRIAL) if near else cost
+        if remaining < cost + 1 or age < max(trial, min(cost, _SPARSE_STEPS) * data.sparse):
             return False
         sampling = 0.0 if self.exact else n_coefficients(self.objective.data) / self.n_rows
         fresh_rate = max(sampling, min(0.02, decrement), 1e-12)

@@ -27,6 +27,8 @@ _SHORT_STEP = 0.2
 _MERELY_LOOSE = 1e3
 # After this many failed proofs, a fit may have run away until rounding hid its slope.
 _SUSPECT_PROOFS = 4
+# The rate comes from the falls over two runs of at most this many steps.
+_RATE_SPAN = 10
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
@@ -73,14 +75,14 @@ class QuasiNewton:
     def rebuild_if_slow(self, wanted: float) -> None:
         """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
         value, remaining = self.point.value, self.steps_to(wanted)
-        if remaining and self.plan.pays(
-            remaining, self.decrement / value, wanted / value, self.age
+        if self.plan.pays(
+            self.model, self._values, remaining, self.decrement / value, wanted / value
         ):
             settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
             self.rebuild(2.0 if settled else 1.0)
         elif isinstance(self.model, MatrixFree):
-            arrived = self._values[0] > (1 + _STALE) * value
-            arrived = arrived and self._values[max(0, self.age - 2)] < (1 + _ARRIVED) * value
+            stale = self._values[0] > (1 + _STALE) * value
+            arrived = stale and self._values[max(0, self.age - 2)] < (1 + _ARRIVED) * value
             if (arrived and remaining > _DIAGONAL_COST) or self.age >= _DIAGONAL_LIFE:
                 self._adopt(self.plan.blocks.at(self.point))
 
@@ -120,12 +122,20 @@ class QuasiNewton:
         self.age, self._steps = self.age + 1, self._steps + 1
         self._values.append(self.point.value)
         self.plan.note_steps(self._steps)
-        # One step says little of a slow method's rate, so older preconditioners average it.
-        weight = max(0.1, min(1.0, 3 / self.age))
-        self.rate = (
-            max(self.rate, 1e-300) ** (1 - weight) * max(self.decrement / before, 0.0) ** weight
-        )
+        self.rate = self._rate(max(self.decrement / before, 0.0))
         return True
+
+    def _rate(self, last: float) -> float:
+        """The factor on the gap in each step, given the `last` step's factor on the decrement.
+
+        Decrements are erratic in a slow method, so the objective's own falls serve once they can.
+        """
+        if (span := min(self.age // 2, _RATE_SPAN)) > 2:
+            old, middle, new = self._values[-1 - 2 * span :: span]
+            if min(old - middle, middle - new) > 1e3 * ROUNDING * new:
+                return float(((middle - new) / (old - middle)) ** (1 / span))
+        weight = max(0.1, min(1.0, 3 / self.age))
+        return float(max(self.rate, 1e-300) ** (1 - weight) * last**weight)
 
 
 def approach(solver: QuasiNewton, relative_gap: float, max_steps: int) -> None:
