@@ -54,9 +54,10 @@ def thin(
         elif importance > 0:
             rest += importance
             chance = max(chance, LEAST_CHANCE * average) if chance > NEGLIGIBLE * average else 0.0
-        # These draws are even, and never fall in step with the data.
+        # These draws are even, and never fall in step with the data. Hardware may fuse the product
+        # into the difference, which can then be just under zero.
         draw = (row + 1) * GOLDEN
-        if draw - int(draw) < chance:
+        if chance > 0 and draw - int(draw) < chance:
             if starts.address != 0:
                 put(kept, start + count, 0, row)
                 put(kept, start + count, 1, weight / chance / total_weight)
