@@ -1,6 +1,7 @@
 """`infer` gives the numbers that R, statsmodels and plain NumPy give."""
 
 import math
+from unittest import mock
 
 import mpmath
 import numpy as np
@@ -15,6 +16,7 @@ from scipy import optimize, sparse, special, stats
 import fastlogreg as flr
 from fastlogreg._data import clusters as cluster_sums
 from fastlogreg._solvers import firth as firth_solver
+from fastlogreg._solvers import small_likelihood
 
 
 def with_ones(X):
@@ -267,7 +269,35 @@ def test_profiles_and_firth_against_a_plain_minimiser(make_rows, firth, intercep
     assert table.lr_statistic == pytest.approx(2 * (null - least), abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", [51, 108, 147])
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.integers(1, 9), *[st.booleans()] * 4)
+def test_small_problems_agree_with_the_general_solver(
+    make_rows, seed, width, firth, intercept, weighted, aliased
+):
+    X, y = make_rows(90 + seed % 200, width, seed)
+    rng = np.random.default_rng(seed)
+    X = np.column_stack((X, 0 * y + 3, X[:, 0])) if aliased else X
+    options = {"sample_weight": rng.integers(4, size=len(y)), "offset": X[:, 0]} if weighted else {}
+
+    def figures():
+        table = flr.infer(X, y, firth=firth, fit_intercept=intercept, **options)
+        bounds = table.conf_int(method="profile", terms=table.names[:2]).ravel()
+        return [*table.estimates, *table.std_errors, *bounds, table.lr_statistic, table.deviance]
+
+    compiled = figures()
+    with mock.patch.object(small_likelihood, "step_cost", return_value=math.inf):
+        assert_allclose(compiled, figures(), rtol=1e-7, atol=1e-8)
+
+
+def test_firth_searches_once_where_that_is_proven_enough(make_rows):
+    real = small_likelihood.descend
+    with mock.patch.object(small_likelihood, "descend", side_effect=real) as searches:
+        flr.infer(*make_rows(300, 4), firth=True).conf_int(method="profile")
+    # The design, the estimates, the check of the rows, and ten bounds.
+    assert searches.call_count == 13
+
+
+@pytest.mark.parametrize("seed", [1, 5, 16])
 def test_firth_looks_past_a_local_minimum(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     X = np.exp(1.5 * rng.normal(size=(rng.choice([12, 25, 60, 200]), rng.integers(1, 6))))

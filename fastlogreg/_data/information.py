@@ -26,7 +26,7 @@ from .table import NOTHING, Table, part
 # A run of rows stays in cache for its several sweeps.
 _RUN_ELEMENTS, _LEAST_RUN = 2**19, 2048
 # Past this width, threads share one Gram matrix, which takes this many rows at a time.
-_WIDE, _WIDE_RUN = 256, 2**18
+_WIDE, _WIDE_RUN = 512, 2**18
 _MAX_GROUPS, _GROUP_BYTES = 64, 2**25
 # Smaller panels would stay in L2, but threads then lose more in waiting for the GIL.
 _PANEL_BYTES, _LEAST_PANEL = 2**20, 64
@@ -59,7 +59,8 @@ def sum_runs(
     """Add up the `size` values that `function` gives for each run of at most `step` rows."""
     if (runs := -(-count // step)) <= 1:
         return function(slice(0, count))
-    groups = max(1, min(runs, _MAX_GROUPS, _GROUP_BYTES // (8 * size)))
+    # An even number keeps a pair of cores level.
+    groups = max(1, min(runs + runs % 2, _MAX_GROUPS, _GROUP_BYTES // (8 * size)))
     runs = -(-runs // groups) * groups
 
     def add(values: Iterator[Floats]) -> Floats:

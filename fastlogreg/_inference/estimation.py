@@ -1,7 +1,7 @@
 """`infer`: the fit, polished, with its covariance and its likelihoods."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, cast
 
 import numpy as np
@@ -16,18 +16,19 @@ from .._problem import Callback, Init, Problem
 from .._progress import Progress
 from .._solvers.costs import can_factor
 from .._solvers.descent import NotConvergedError
-from .._solvers.firth import Firth, ridge_start
+from .._solvers.firth import Firth
 from .._solvers.likelihood import Expansion, Likelihood
 from .._solvers.objective import Point, Result, StopReason
 from .._solvers.profile import Profile
 from .._solvers.route import solve
 from .._solvers.sandwich import sandwich_root
+from .._solvers.small_likelihood import FOR_NEWTON, small_likelihood
 from .._solvers.whitening import Whitening
 from .._storages import Given, require_in_memory
 from .._types import Array, Floats, MatrixLike, Names
 from .._warnings import separating_columns
 from .checks import as_clusters, as_names, require_counts, require_options, require_shape
-from .result import Inference
+from .result import CovarianceType, Inference
 
 # The gap from which two Newton steps reach rounding.
 _NEWTON_TOL = 1e-10
@@ -71,17 +72,25 @@ def _separated(likelihood: Likelihood, direction: Floats, names: Names | None) -
     )
 
 
-def _polished(problem: Problem, likelihood: Likelihood, start: Floats) -> tuple[Expansion, Floats]:
-    columns, stops = problem.data.features, list[StopReason | None]()
+def _reporter(problem: Problem) -> Callable[[Point], None]:
+    """Tells the problem of each iterate in standard units, and raises if that says to stop."""
+    stop: StopReason | None = None
 
     def on_step(point: Point) -> None:
+        nonlocal stop
         # Only a step past the last one allowed shows that max_iter was too few.
-        if stops and stops[-1]:
-            raise _not_converged(stops[-1])
-        parameters = from_standard(columns, point.parameters)
-        stops.append(problem.monitor(Point(parameters, point.value, point.gradient)))
+        if stop:
+            raise _not_converged(stop)
+        if problem.callback:
+            parameters = from_standard(problem.data.features, point.parameters)
+            point = Point(parameters, point.value, point.gradient)
+        stop = problem.monitor(point)
 
-    if not (found := likelihood.minimize(to_standard(columns, start), on_step)):
+    return on_step
+
+
+def _converged(found: tuple[Expansion, Floats] | None) -> tuple[Expansion, Floats]:
+    if not found:
         raise _not_converged("stalled")
     return found
 
@@ -89,7 +98,11 @@ def _polished(problem: Problem, likelihood: Likelihood, start: Floats) -> tuple[
 def _maximum_likelihood(
     problem: Problem, likelihood: Likelihood, start: Floats | None, names: Names | None
 ) -> tuple[Expansion, Floats]:
-    data = problem.data
+    data, on_step = problem.data, _reporter(problem)
+    if small := small_likelihood(likelihood, FOR_NEWTON):
+        first = to_standard(data.features, data.null_model()[0] if start is None else start)
+        if found := small.descend(first, likelihood.exact, on_step):
+            return found
     # In memory, a second Hessian costs more than the passes that spare it. Elsewhere, reads count.
     tol = likelihood.polished / 4 if problem.in_memory and can_factor(data) else _NEWTON_TOL
     result = solve(data, problem.ridge, start, tol, problem.monitor)
@@ -97,7 +110,7 @@ def _maximum_likelihood(
         raise _separated(likelihood, result.separating, names)
     if not result.converged and result.stop_reason != "stalled":
         raise _not_converged(result.stop_reason)
-    last, step = _polished(problem, likelihood, result.point.parameters)
+    last, step = _converged(likelihood.minimize(result.point.parameters, on_step))
     if not (result.converged and can_factor(data)):
         least, greatest = gain_range(data, direction := from_standard(data.features, -step))
         if greatest > _SETTLED_MOVE and least > -_ROUNDING_MOVE:
@@ -130,14 +143,15 @@ def _infer(
     names: Names | None,
     init: Init,
     firth: bool,
-    robust: bool,
+    kind: CovarianceType,
     clusters: Array | None,
 ) -> Inference:
-    data, total = problem.data, problem.data.total_weight
+    data, total, robust = problem.data, problem.data.total_weight, kind != "classical"
     require_counts(tally := Tally(*data.sum_parts(tally_sums).tolist()), robust)
-    likelihood, start = (Firth if firth else Likelihood)(data), problem.start(init)
-    if firth:
-        last, step = _polished(problem, likelihood, ridge_start(data, start))
+    likelihood = (Firth if firth else Likelihood)(data, problem.in_memory)
+    start = problem.start(init)
+    if isinstance(likelihood, Firth):
+        last, step = _converged(likelihood.minimize(start, _reporter(problem)))
     else:
         last, step = _maximum_likelihood(problem, likelihood, start, names)
     optimum, inverse = last.parameters - step, last.inverse
@@ -158,11 +172,7 @@ def _infer(
         names=names[shown],
         aliased=inverse.dropped[shown].copy(),
         firth=firth,
-        covariance_type="classical"
-        if not robust
-        else "robust"
-        if clusters is None
-        else "clustered",
+        covariance_type=kind,
         n_clusters=None if clusters is None else int(clusters.max()) + 1,
         n_observations=total,
         _tally=tally,
@@ -173,7 +183,7 @@ def _infer(
         _errors=np.hypot.reduce(root, axis=1, initial=0.0),
         _root=root,
         _collinearities=_collinearities(data, inverse),
-        _profile=None if robust else Profile(likelihood, last, optimum, problem.in_memory),
+        _profile=None if robust else Profile(likelihood, last, optimum),
         _n_threads=data.n_threads,
     )
 
@@ -219,7 +229,8 @@ def infer(
     if clusters is not None:
         require_in_memory(X, "clusters")
     require_aligned(X=X, y=y, clusters=clusters)
-    given, robust = Given(X, y, sample_weight, None, offset), covariance == "robust"
+    given = Given(X, y, sample_weight, None, offset)
+    kind: CovarianceType = covariance if clusters is None else "clustered"
     with Progress(progress, "infer") as bar:
         problem = Problem(given, 0.0, fit_intercept, max_iter, callback, n_threads)
         problem.on_step, data, names = bar.advance, problem.data, problem.feature_names
@@ -228,7 +239,7 @@ def infer(
             names = as_names(feature_names, data.n_features)
         groups = None
         if clusters is not None:
-            robust, groups = True, as_clusters(clusters, cast("BinaryData", data)._weighted())
+            groups = as_clusters(clusters, cast("BinaryData", data)._weighted())
         # A trial step may overflow; the line search then shortens it.
         with np.errstate(all="ignore"):
-            return _infer(problem, names, init, firth, robust, groups)
+            return _infer(problem, names, init, firth, kind, groups)

@@ -26,6 +26,7 @@ from .summary import Summary, summarize
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+CovarianceType = Literal["classical", "robust", "clustered"]
 Method = Literal["wald", "profile"]
 Terms = Sequence[str] | str | None
 
@@ -52,7 +53,7 @@ class Inference:
     names: Names
     aliased: Array
     firth: bool
-    covariance_type: Literal["classical", "robust", "clustered"]
+    covariance_type: CovarianceType
     n_clusters: int | None
     n_observations: float  # the sum of the weights
     _tally: Tally
@@ -175,7 +176,8 @@ class Inference:
                 "do not trust. Use method='wald'."
             )
         known = self._distances
-        if new := [at for at in places if not self.aliased[at] and (quantile, at) not in known]:
+        wanted = dict.fromkeys(at for at in places if not self.aliased[at])
+        if new := [at for at in wanted if (quantile, at) not in known]:
             if self._profile is None:
                 raise ValueError(
                     "method='profile' needs the fit's rows, which a pickle or a copy leaves out. "

@@ -76,11 +76,10 @@ def _notes(table: "Inference") -> Iterator[str]:
     else:
         yield f"AIC {table.aic:.2f}, BIC {table.bic:.2f} (n = {table.n_observations:,.0f}), {r2}"
     if not math.isnan(table.lr_p_value):
+        caveat = "" if table.covariance_type == "classical" else " (classical)"
         yield (
             f"{'Penalised likelihood' if table.firth else 'Likelihood'} ratio against the null "
-            f"model {table.lr_statistic:.2f} on {table.lr_df} df, p {_p(table.lr_p_value)}"
-            + " (classical)"
-            * (table.covariance_type != "classical")
+            f"model {table.lr_statistic:.2f} on {table.lr_df} df, p {_p(table.lr_p_value)}{caveat}"
         )
     if table.n_clusters:
         yield f"{table.n_clusters:,} clusters, with the correction G/(G-1) * (N-1)/(N-K)"

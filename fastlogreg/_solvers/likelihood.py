@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.columns import out_of_range
-from .._data.information import Rows, Weigh, from_standard, gram_products, gram_sums
+from .._data.information import Rows, Weigh, from_standard, gram_products, gram_sums, to_standard
 from .._data.protocol import Data
 from .._data.tally import intercept_sums
 from .._types import Array, Floats
@@ -16,11 +16,11 @@ from .descent import descend
 from .lockstep import SumParts
 from .objective import Point
 from .roots import find_root
-from .whitening import Products, Whitening, whiten
+from .whitening import Products, Whitening, null_of_constants, whiten
 
 # The squared length, in standard errors, of a step that leaves the Hessian as it is. Newton's step
-# from there is right to rounding.
-_POLISHED = 1e-15
+# from there is right to rounding. Any other needs the second, which cheap steps can afford too.
+_POLISHED, _EXACT = 1e-15, 1e-20
 # A pivot this large, in standard units, shows an outlier. Steps then go on until none changes by
 # this share, which leaves its square.
 _OUTLYING, _SETTLED, _MAX_SETTLING = 1e3, 1e-5, 30
@@ -32,6 +32,7 @@ _NULL_TOLERANCE = 1e-5
 class Expansion(Point):
     loss: float  # the value, less any penalty
     inverse: Whitening
+    variance: float = math.inf  # the greatest of any row's margin, where that is known
 
     def solve(self, gradient: Floats) -> Floats:
         return self.inverse.solve(gradient)
@@ -44,23 +45,33 @@ class Expansion(Point):
 
     def agrees_with(self, other: "Expansion", share: float) -> bool:
         """Whether the two Hessians have the same pivots."""
-        return np.allclose(self.inverse.root.diagonal(), other.inverse.root.diagonal(), share, 0)
+        ours, theirs = self.inverse.root.diagonal(), other.inverse.root.diagonal()
+        return bool((np.abs(ours - theirs) <= share * theirs).all())
 
 
 class Likelihood:
     convex = True
-    # Multiples of a start from which to search too. A convex loss needs none.
-    restarts: tuple[float, ...] = ()
+    # Firth's log determinant where each probability is one half. Penalties from there are positive.
+    greatest = 0.0
 
-    def __init__(self, data: Data) -> None:
-        self.data = data
+    def __init__(self, data: Data, in_memory: bool) -> None:
+        self.data, self.in_memory = data, in_memory
         self.sum_parts: SumParts = data.sum_parts
         self.share = 1 / data.total_weight
         # Times a decrement, this gives squared standard errors, or more.
         self.count = max(data.total_weight, data.n_rows)
-        self.polished = _POLISHED / self.count
+        self.polished, self.exact = _POLISHED / self.count, _EXACT / self.count
         self.dropped: Array = data.features.scale == 0
         self.dropped[0] = not data.fit_intercept
+        self.null = null_of_constants(self.dropped)
+
+    def restarts(self, variance: float = math.inf) -> tuple[float, ...]:
+        """Multiples of a minimum with that `variance` to search from too; none if convex."""
+        return ()
+
+    def leave_out(self, inverse: Whitening) -> None:
+        """From now on, drop the columns that it has dropped."""
+        self.dropped, self.null = inverse.dropped, inverse.null
 
     def rows(self, values: Floats) -> Rows:
         return Rows(from_standard(self.data.features, values), self.share)
@@ -113,8 +124,9 @@ class Likelihood:
     def minimize(
         self, start: Floats, on_step: Callable[[Point], None]
     ) -> tuple[Expansion, Floats] | None:
-        point = self.expand(start)
-        self.dropped = point.inverse.dropped
+        """`start` is as solvers hold it."""
+        point = self.expand(start := to_standard(self.data.features, start))
+        self.leave_out(point.inverse)
         if start[self.dropped].any():
             point = self.at(point.inverse.without_dropped(start))
         found = descend(self, point, Expansion.solve, self.polished, on_step, newton=True)

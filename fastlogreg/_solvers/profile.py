@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._kernels.vectors import dot
+from .._threads import parallel_map, threads_for
 from .._types import Floats
 from .descent import NotConvergedError, descend
 from .likelihood import Expansion, Likelihood
 from .lockstep import SumParts, in_lockstep
 from .objective import ROUNDING, Point
 from .roots import find_root
+from .small_likelihood import FOR_SEARCHES, SmallLikelihood, small_likelihood, step_cost
 from .whitening import Whitening
 
 # In standard errors: a bound's last step, which leaves its square, and an inner fit's, squared.
@@ -37,13 +39,18 @@ class _Slopes:
     at: Callable[[Floats], Point]
 
 
+def _scaled(values: Floats, factor: float, normal: Floats, follow: Floats) -> Floats:
+    """As near to `factor` times the values as keeps their product with the normal."""
+    return factor * values - (factor - 1) * dot(values, normal) / dot(follow, normal) * follow
+
+
 class _Search:
     """Follows the best fit as `normal @ parameters` grows, in standard errors, to the bound."""
 
     def __init__(self, profile: "Profile", normal: Floats, quantile: float) -> None:
         self._likelihood, self._last = profile.likelihood, profile.last
         self._optimum, self._quantile = profile.optimum, quantile
-        self._normal = normal / np.hypot.reduce(normal)
+        self._normal = normal
         self._exact = self._last.has_outlier or not self._likelihood.convex
         # The furthest distance known to be inside, and the parameters' move for each unit of it.
         self._inside, self._path = 0.0, self._last.solve(self._normal)
@@ -114,10 +121,9 @@ class _Search:
 
     def bound(self) -> float:
         distance = self._root(self._quantile)
-        for factor in self._likelihood.restarts:
+        for factor in self._likelihood.restarts():
             here, follow = self._optimum + distance * self._path, self._last.solve(self._normal)
-            outward = here - dot(here, self._normal) / dot(follow, self._normal) * follow
-            if self._excess(distance, here + (factor - 1) * outward)[0] < -_TOLERANCE:
+            if self._excess(distance, _scaled(here, factor, self._normal, follow))[0] < -_TOLERANCE:
                 distance = self._root(distance)
         return distance
 
@@ -127,44 +133,80 @@ class Profile:
     likelihood: Likelihood
     last: Expansion  # within rounding of the optimum
     optimum: Floats
-    in_memory: bool
 
-    def _rows_are_unchanged(self) -> bool:
-        try:
-            now, last = self.likelihood.at(self.last.parameters), self.last
-        except ValueError:  # they are no longer even valid
-            return False
-        change = now.gradient - last.gradient
+    def _is_last(self, now: Expansion) -> bool:
+        last, change = self.last, now.gradient - self.last.gradient
         return (
             abs(now.value - last.value) <= _SAME_LOSS * last.value
             and dot(change, last.solve(change)) <= _SAME_ESTIMATES**2 * self.likelihood.share
             and now.agrees_with(last, _SAME_ESTIMATES)
         )
 
-    def _distance(self, index: int, sign: int, quantile: float, sum_parts: SumParts) -> float:
-        data, normal = self.likelihood.data, np.zeros_like(self.optimum)
-        if index == 0:  # the caller's intercept, where each column is zero
-            normal -= (data.features.center + data.shift) * data.features.scale
-        normal[index] = 1.0
-        own = Profile(copy.copy(self.likelihood), self.last, self.optimum, self.in_memory)
+    def _rows_are_unchanged(self, small: SmallLikelihood | None) -> bool:
+        if (found := small and small.descend(self.last.parameters, math.inf)) and self._is_last(
+            found[0]
+        ):
+            return True
+        try:
+            return self._is_last(self.likelihood.at(self.last.parameters))
+        except ValueError:  # they are no longer even valid
+            return False
+
+    def _normals(self, indices: list[int]) -> Floats:
+        """For the lower and the upper bound of each parameter, the direction in which it lies."""
+        data, normals = self.likelihood.data, np.zeros((len(indices), len(self.optimum)))
+        if 0 in indices:  # the caller's intercept, where each column is zero
+            normals[indices.index(0)] -= (data.features.center + data.shift) * data.features.scale
+        normals[range(len(indices)), indices] = 1.0
+        normals /= np.hypot.reduce(normals, axis=1, keepdims=True)
+        return np.concatenate((-normals, normals))
+
+    def _small_distances(self, small: SmallLikelihood, normals: Floats, quantile: float) -> Floats:
+        """NaN where a bound needs a `_Search`."""
+        likelihood, share, root = self.likelihood, self.likelihood.share, self.last.inverse.root
+        whitened = np.einsum("ki,ij->kj", normals, root)
+        follows, lengths = np.einsum("kj,ij->ki", whitened, root), np.hypot.reduce(whitened, axis=1)
+        walds = self.optimum + quantile * math.sqrt(share) / lengths[:, None] * follows
+        enough, target = _INNER * share, self.last.value + quantile**2 * share / 2
+
+        def bound(at: int) -> float:
+            normal = normals[at]
+            found = small.descend(walds[at], enough, None, normal, target)
+            for factor in likelihood.restarts(found[0].variance) if found else ():
+                if not found:
+                    break
+                start = _scaled(found[0].parameters, factor, normal, follows[at])
+                other = small.descend(start, enough, None, normal)
+                if other and other[0].value < target - _TOLERANCE * share:
+                    found = small.descend(other[0].parameters, enough, None, normal, target)
+            return dot(normal, found[0].parameters - found[1] - self.optimum) if found else math.nan
+
+        threads = threads_for(len(normals) * step_cost(likelihood) / 4, likelihood.data.n_threads)
+        return np.divide(parallel_map(bound, len(normals), threads), lengths * math.sqrt(share))
+
+    def _distance(self, normal: Floats, quantile: float, sum_parts: SumParts) -> float:
+        own = Profile(copy.copy(self.likelihood), self.last, self.optimum)
         own.likelihood.sum_parts = sum_parts
-        return _Search(own, sign * normal, quantile).bound() if quantile else 0.0
+        return _Search(own, normal, quantile).bound() if quantile else 0.0
 
     def distances(self, indices: list[int], quantile: float) -> Floats:
         """How many standard errors under and over each of those parameters its bounds lie."""
-        if not self._rows_are_unchanged():
+        likelihood, normals = self.likelihood, self._normals(indices)
+        small = small_likelihood(likelihood, FOR_SEARCHES)
+        if not self._rows_are_unchanged(small):
             raise ValueError(
                 "X, y, sample_weight or offset has changed since the fit, and profile intervals "
                 "need them as they were. Call infer again."
             )
-        sum_parts = self.likelihood.sum_parts
-        searches = [
-            functools.partial(self._distance, index, sign, quantile)
-            for index in indices
-            for sign in (-1, 1)
-        ]
-        if self.in_memory:
-            return np.reshape([search(sum_parts) for search in searches], (-1, 2))
-        step = max(1, _SHARED_BYTES // (8 * len(self.optimum) ** 2))
-        groups = (searches[at : at + step] for at in range(0, len(searches), step))
-        return np.concatenate([in_lockstep(sum_parts, group) for group in groups]).reshape(-1, 2)
+        found = np.full(len(normals), np.nan)
+        if small:
+            found = self._small_distances(small, normals, quantile)
+        missing = np.isnan(found)
+        searches = [functools.partial(self._distance, each, quantile) for each in normals[missing]]
+        if likelihood.in_memory:
+            found[missing] = [search(likelihood.sum_parts) for search in searches]
+        else:
+            step = max(1, _SHARED_BYTES // (8 * len(self.optimum) ** 2))
+            groups = (searches[at : at + step] for at in range(0, len(searches), step))
+            found = np.concatenate([in_lockstep(likelihood.sum_parts, each) for each in groups])
+        return found.reshape(2, -1).T

@@ -36,6 +36,8 @@ class Whitening:
 
     def without_dropped(self, values: Floats) -> Floats:
         """The same margins from the columns that are kept."""
+        if not len(self.null):
+            return values
         return values - np.einsum("k,kj->j", values[self.dropped], self.null)
 
     @property
@@ -52,24 +54,34 @@ def remeasure(
         whitened[weak], whitened[:, weak] = rows, rows.T
 
 
+def null_of_constants(dropped: Array) -> Floats:
+    """`Whitening.null` where no dropped column varies."""
+    return (dropped.nonzero()[0][:, None] == np.arange(len(dropped))).astype(np.float64)
+
+
 def _null_directions(upper: Floats, root: Floats, dropped: Array, n_threads: int | None) -> Floats:
-    (columns,) = dropped.nonzero()
-    null = np.zeros((len(columns), len(root)))
+    (columns,), null = dropped.nonzero(), null_of_constants(dropped)
     if len(columns):
         at = columns[varies := upper[columns, columns] > 0]
         rows = np.where(np.arange(len(root)) < at[:, None], upper[:, at].T, upper[at])
         shares = multiply(rows, root, n_threads, triangular=True)
-        null[varies] = -multiply(root, shares.T, n_threads).T
-        null[np.arange(len(columns)), columns] = 1.0
+        null[varies] -= multiply(root, shares.T, n_threads).T
     return null
+
+
+def least_shares(noise: Floats) -> Floats:
+    """The squared share that the others must leave of a column: lest it be weak, and aliased."""
+    shares = np.empty((2, len(noise)))
+    shares[0], shares[1] = 1 / _WEAK, _ALIASED**2 + (_ROUNDINGS * noise) ** 2
+    return shares
 
 
 def whiten(
     upper: Floats, dropped: Array, noise: Floats, products: Products, n_threads: int | None
 ) -> Whitening:
     """From the upper triangle of a Gram matrix, whose columns have that relative `noise`."""
-    diagonal, noise = upper.diagonal(), _ROUNDINGS * noise
-    sizes = np.array((diagonal / _WEAK, diagonal * (_ALIASED**2 + noise * noise)))
+    diagonal = upper.diagonal()
+    sizes, noise = diagonal * least_shares(noise), _ROUNDINGS * noise
     dropped = dropped | ~(diagonal > 0)
 
     def invert(matrix: Floats, noise: Floats) -> tuple[Floats, Array]:
