@@ -28,7 +28,7 @@ from ._inputs import (
 )
 from ._kernels.elementwise import probabilities
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, RESIDUALS, WEIGHT_SUM
-from ._kernels.vectors import add_ridge
+from ._kernels.vectors import add_ridge, dot
 from ._reading import named_table, read_matrix
 from ._sparse_inputs import as_csr
 from ._storages import Given, other_storage
@@ -37,6 +37,8 @@ from ._types import Array, Floats, MatrixLike
 
 # Elements in a task: 2 MB of float64, so that two threads seldom fault on the same huge page.
 _STEP = 2**18
+# So few elements are copied sooner than their layout is worked out.
+_FEW = 2**14
 
 
 def _checked_out(out: Any, shape: tuple[int, ...]) -> Array:
@@ -56,10 +58,12 @@ def _fill(source: Array, target: Array, logarithm: bool) -> None:
             _fill(source_row, target_row, logarithm)
         return
 
+    dtype = np.promote_types(kernel_dtype(source), kernel_dtype(target))
+
     def run(rows: slice) -> None:
-        direct = target[rows].flags.c_contiguous and target.dtype == kernel_dtype(target)
-        values = target[rows] if direct else np.empty(target[rows].shape)
-        margins = np.ascontiguousarray(source[rows], kernel_dtype(source))
+        direct = target[rows].flags.c_contiguous and target.dtype == dtype
+        values = target[rows] if direct else np.empty(target[rows].shape, dtype)
+        margins = np.ascontiguousarray(source[rows], dtype)
         probabilities(margins.ravel(), values.ravel(), logarithm)
         if not direct:
             with np.errstate(all="ignore"):
@@ -69,8 +73,12 @@ def _fill(source: Array, target: Array, logarithm: bool) -> None:
 
 
 def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
-    margins = as_real("z", z)
+    margins = as_real("z", np.asarray(z) if isinstance(z, float) else z)
     dtype = kernel_dtype(margins)
+    if out is None and margins.size <= _FEW:
+        values = margins.astype(dtype)
+        probabilities(flat := values.ravel("K"), flat, logarithm)
+        return values if values.ndim else flat[0]
     results = np.empty_like(margins, dtype) if out is None else _checked_out(out, margins.shape)
     if out is not None and np.may_share_memory(margins, results):
         same = margins.strides == results.strides and margins.itemsize == results.itemsize
@@ -84,7 +92,7 @@ def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
 
     if target.size:
         _fill(source, target, logarithm)
-    return results[()] if out is None else out
+    return results if out is None else out
 
 
 def sigmoid(z: ArrayLike, *, out: Array | None = None) -> Any:
@@ -134,14 +142,17 @@ def objective_from(
     if totals[OFFSET_FLAG] != 0:
         require_finite_offsets(offsets)
     loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
-    if not (math.isfinite(loss) and np.isfinite(gradient).all()):
+    flat = gradient.ravel()
+    # A sum of squares is the quicker test, though it may overflow by itself.
+    if not math.isfinite(loss) or not (math.isfinite(dot(flat, flat)) or np.isfinite(flat).all()):
         table.require_finite()
         raise ValueError(
             "X, coef or sample_weight is too large: the loss or its gradient overflows."
         )
     if l2:
-        parameters[..., 0], gradient = 0.0, np.ascontiguousarray(gradient)
-        loss += add_ridge(np.full(gradient.size, l2), parameters.ravel(), gradient.reshape(-1))
+        parameters[..., 0] = 0.0
+        loss += add_ridge(np.full(flat.size, l2), parameters.ravel(), flat)
+    gradient = flat.reshape(parameters.shape)
     with np.errstate(under="ignore"):
         by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
     return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)

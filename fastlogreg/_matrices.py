@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from ._kernels.gram import TILE_ROWS
-from ._kernels.matrices import STRIP_COLUMNS, add_product, invert_strip
+from ._kernels.matrices import SPARE_ROWS, STRIP_COLUMNS, add_product, invert_strip
 from ._linalg import Cholesky, gram, padded_widths
 from ._threads import map_slices
 from ._types import Array, Floats
 
-# Rows of a product in one task.
-_BAND = 128
+# Rows or columns of a product in one task: a whole number of strips of any width.
+_BAND = 96
 # Multiply-adds that take as long as sweeping one element.
 _PRODUCTS_PER_ELEMENT = 6
 
@@ -24,7 +23,7 @@ class RightFactor:
 
     def after(self, left: Floats, *, sparse: bool = False) -> Floats:
         """left @ matrix, in this thread. `left` may have columns to spare."""
-        out = np.zeros((len(left) + TILE_ROWS, self._padded.shape[1]))
+        out = np.zeros((len(left) + SPARE_ROWS, self._padded.shape[1]))
         add_product(np.ascontiguousarray(left), self._padded, self._triangular, sparse, out)
         return out[: len(left), : self._width]
 
@@ -33,12 +32,21 @@ def multiply(
     left: Floats, right: Floats, n_threads: int | None, *, triangular: bool = False
 ) -> Floats:
     """left @ right, where `right` may be upper `triangular`."""
-    factor, out = RightFactor(right, triangular=triangular), np.empty((len(left), right.shape[1]))
+    out = np.empty((len(left), right.shape[1]))
+    if len(left) < right.shape[1] and not triangular:
+        left = np.ascontiguousarray(left)
 
-    def run(rows: slice) -> None:
+        def across(columns: slice) -> None:
+            out[:, columns] = RightFactor(right[:, columns]).after(left)
+
+        map_slices(across, right.shape[1], _BAND, n_threads, left.size // _PRODUCTS_PER_ELEMENT)
+        return out
+    factor = RightFactor(right, triangular=triangular)
+
+    def down(rows: slice) -> None:
         out[rows] = factor.after(left[rows])
 
-    map_slices(run, len(left), _BAND, n_threads, right.size // _PRODUCTS_PER_ELEMENT)
+    map_slices(down, len(left), _BAND, n_threads, right.size // _PRODUCTS_PER_ELEMENT)
     return out
 
 

@@ -68,6 +68,18 @@ def test_loss_is_within_four_ulp(label, weight):
             assert ulps(np.float64(loss), exact) <= 4, margin
 
 
+@pytest.mark.parametrize("classes", [3, 7, 300])
+@pytest.mark.parametrize("spread", [0, 1e-17, 0.1, 3, 300])
+def test_the_softmax_loss_is_within_a_few_ulp(classes, spread):
+    for logits in spread * np.random.default_rng(0).normal(size=(8, classes)):
+        label = logits.argmax()
+        loss = flr.log_loss([label], logits=[logits])
+        with mpmath.workprec(120):
+            gaps = np.delete(logits, label) - logits[label]
+            exact = mpmath.log1p(mpmath.fsum(map(mpmath.exp, gaps)))
+            assert ulps(np.float64(loss), exact) <= 8
+
+
 def test_both_tails_keep_their_size():
     tiny = 4.248354255291589e-18
     assert flr.log_sigmoid(-800) == -800

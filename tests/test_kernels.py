@@ -11,6 +11,7 @@ from scipy import sparse
 
 import fastlogreg as flr
 from fastlogreg import reference
+from fastlogreg._matrices import multiply
 
 
 def around(*sizes):
@@ -331,6 +332,17 @@ def check_stored(make_model, X, dense, classes, seed=0, size=1, extras=True):
     assert_allclose(model.predict_proba(X, offset=offset), np.exp(logarithms), 1e-11, 1e-300)
     assert_allclose(model.predict_log_proba(X, offset=offset), logarithms, 1e-11, 1e-300)
     assert_array_equal(model.predict(X, offset=offset), by_class.argmax(axis=1))
+
+
+@pytest.mark.parametrize("triangular", [False, True])
+def test_matrix_products_around_strips_and_bands(triangular):
+    rng = np.random.default_rng(0)
+    for n_rows, width in [(1, 1), (7, 9), (9, 17), (97, 25), (200, 33), (5, 137), (131, 270)]:
+        left, right = rng.normal(size=(n_rows, width)), rng.normal(size=(width, width))
+        right = np.triu(right) if triangular else right
+        product = multiply(left, right, 1, triangular=triangular)
+        assert_allclose(product, left @ right, atol=1e-12)
+        assert_array_equal(multiply(left, right, 3, triangular=triangular), product)
 
 
 def compressed(dense):

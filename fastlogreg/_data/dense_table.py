@@ -13,9 +13,7 @@ _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _CHUNK_ELEMENTS = 2**17
 # Rows in a chunk for each class, which keeps the partial gradients far smaller than X.
 _ROWS_PER_OUTPUT = 64
-# A row-major block stays in L1 or L2.
-_ROW_MAJOR_BLOCK_BYTES = 2**13
-# A column-major one is quickest to read in long runs, unless the columns are so few that the CPU
+# A column-major block is quickest to read in long runs, unless the columns are so few that the CPU
 # follows them all as streams. To be used twice, it must be short enough to stay in cache; past a
 # width, such runs would take longer than reading long ones twice.
 _FEW_COLUMNS, _FEW_COLUMNS_RUN_BYTES = 12, 256
@@ -45,7 +43,8 @@ class DenseTable(Table):
 
         row_bytes = max(1, n_features * X.itemsize)
         if not transposed:
-            once = twice = 32 if 32 * row_bytes <= _ROW_MAJOR_BLOCK_BYTES else 16
+            # A block stays in L1 or L2, and is short enough that memory never idles for long.
+            once = twice = 128 if row_bytes < 32 else 32 if row_bytes <= 256 else 16
             least = min(256, max(32, n_rows // 16))
         elif n_features <= _FEW_COLUMNS:
             least = once = twice = _FEW_COLUMNS_RUN_BYTES // (4 if self.dtype is np.float32 else 8)
@@ -80,11 +79,11 @@ class DenseTable(Table):
         return table, None, self._transposed, shift, squared or None, start, stop
 
     def softmax_operands(self, rows: slice, shift: Floats | None) -> tuple[Any, Any]:
-        values = self.dense_rows(rows)
+        values = self.X[rows].astype(self.dtype, copy=False)
         return values if shift is None else values - shift[: self.n_features], None
 
     def softmax_converts(self, shift: Floats | None) -> bool:
-        return shift is not None or self.X.dtype != np.float64
+        return shift is not None or self.X.dtype != self.dtype
 
     def dense_rows(self, rows: Array | slice) -> Floats:
         return self.X[rows].astype(np.float64, copy=False)

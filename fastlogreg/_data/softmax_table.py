@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels.softmax import BLOCK, EXTRA_ROWS, softmax_sweep
-from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS, PRODUCT
+from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.tile import LANES
 from .._types import Array, Floats, PerRow
 from .table import NOTHING, Table, is_kernel_vector, part
@@ -17,8 +17,7 @@ def by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
     laid_out = np.empty((1 + features, -(-classes // LANES) * LANES))
     if mode != COMBINATION:
         laid_out[1:, :classes], laid_out[1:, classes:] = coef.T, 0.0
-    laid_out[0, :classes] = intercepts
-    laid_out[0, classes:] = 0.0 if mode in (PRODUCT, COMBINATION) else -np.inf
+    laid_out[0, :classes], laid_out[0, classes:] = intercepts, 0.0
     return laid_out
 
 
@@ -74,7 +73,7 @@ class SoftmaxSweep:
 
         converts = not all(map(is_kernel_vector, (self._labels, self._weights, self._offsets)))
         longest = 0 if table.softmax_converts(self._shift) else table.longest_task(converts)
-        cost = 1 + self._classes // 3
+        cost = table.cost_of(self._classes)
         return table.sum_chunks(run, rows, chunk, longest // cost, cost).reshape(height, lanes)
 
     def sums(self, out: Floats | None = None) -> tuple[Floats, Floats]:

@@ -101,6 +101,10 @@ class Table(ABC):
     def threads(self, cost: int = 1) -> int:
         return threads_for(_PASS_WORK * self.n_rows * self.row_cost * cost, self.n_threads)
 
+    def cost_of(self, outputs: int) -> int:
+        """The time of a pass with that many margins a row, in passes with one."""
+        return 1 + outputs // 3 + ROW_COST * (outputs - 1) // self.row_cost
+
     def longest_task(self, converts_vectors: bool) -> int:
         longest = _TASK_ELEMENTS // self.row_cost
         return min(longest, _CONVERTED_ROWS) if converts_vectors else longest
@@ -183,11 +187,11 @@ class Table(ABC):
 
     def map_strata(self, function: Callable[[slice], T], outputs: int = 1) -> list[T]:
         """`function` on each of a fixed set of runs of rows, which fit in cache."""
-        cost = 1 + outputs // 3
-        count = -(-self.n_rows // max(_STRATUM_ROWS, _STRATUM_ELEMENTS // (self.row_cost * cost)))
+        cost, least = self.cost_of(outputs), min(_STRATUM_ROWS, max(self._chunk, self.n_rows // 8))
+        count = -(-self.n_rows // max(least, _STRATUM_ELEMENTS // (self.row_cost * cost)))
         if self.sparse and count > 3:
             count //= 2  # its rows are smaller than their cost
-        if count > 1 and (self.sparse or outputs > 1):
+        if 1 < count < self.n_rows:
             count += count % 2  # keeps a pair of cores level
 
         def run(index: int) -> T:

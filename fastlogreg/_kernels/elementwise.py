@@ -4,10 +4,10 @@ from typing import Any
 
 from . import pointwise
 from .jit import Floats, FloatsOut, helper, kernel
-from .simd import interleave, lane, lane_sums, load, opaque, store, zeros
+from .simd import interleave, lane, lane_count, lane_sums, load, opaque, store, zeros_of
 from .tile import LANES, multiply_add
 
-_LANES = 4 * LANES
+_TILE_BYTES = 4 * 8 * LANES
 
 
 @helper
@@ -21,9 +21,9 @@ def _probability(margin: Any, odds: Any, logarithm: bool) -> Any:
 def probabilities(margins: Floats, out: FloatsOut, logarithm: bool) -> float:
     """Fill `out` with each margin's sigmoid, or with both classes' if it is twice as long.
 
-    Returns zero if every margin is finite, and NaN otherwise.
+    The maths is in the margins' type. Returns zero if every margin is finite, else NaN.
     """
-    flag = zero = zeros(1, _LANES)
+    flag = zero = zeros_of(margins, 1, _TILE_BYTES)
     at = 0
     while at < len(margins):
         count = len(margins) - at
@@ -36,5 +36,5 @@ def probabilities(margins: Floats, out: FloatsOut, logarithm: bool) -> float:
         else:
             first = _probability(zero - margin, odds, logarithm)
             store(interleave(first, second), out, None, 2 * at, 2 * count)
-        at = opaque(at + _LANES)
+        at = opaque(at + lane_count(zero))
     return lane(lane_sums(flag), 0)

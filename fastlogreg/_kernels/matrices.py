@@ -1,22 +1,67 @@
 """Products and triangular inverses of float64 matrices, whose rows hold a whole number of tiles."""
 
-from .gram import TILE_ROWS
-from .jit import Indices, Matrix, MatrixOut, Vector, kernel
-from .simd import add_to, load, load_column, opaque, store, zeros
+from typing import Any
+
+from .jit import Indices, Matrix, MatrixOut, Vector, helper, kernel
+from .simd import (
+    add_outer,
+    add_strips_to,
+    load,
+    load_strip,
+    opaque,
+    prefetch_strided,
+    row_count,
+    store,
+    zeros,
+)
 from .tile import LANES, multiply_add
 from .vectors import add_multiple
 
-_TILE = 2 * LANES
 STRIP_COLUMNS = 4 * LANES
+# A product may write this many rows past its last.
+SPARE_ROWS = 8
 # Rows of the right factor whose strip stays in L1.
 _DEPTH = 128
+
+
+@helper
+def _add_strip(
+    zero: Any, strip: Any, left: Any, right: Any, column: int, ahead: int, out: Any
+) -> int:
+    """The product's columns from `column`, as many as the strip holds. Returns the next."""
+    row, height = 0, row_count(zero) // row_count(strip)
+    while row < left.shape[0]:
+        sums, at = zero, 0
+        while at < left.shape[1]:
+            if ahead > 0:
+                prefetch_strided(left, row + ahead + (at & (height - 1)), at)
+            sums = add_outer(sums, load_strip(strip, right, at, column), left, row, at)
+            at = opaque(at + 1)
+        add_strips_to(sums, strip, out, row, column)
+        row += height
+    return column + row_count(strip) * LANES
+
+
+@helper
+def add_next_strip(left: Any, right: Any, column: int, ahead: int, out: Any) -> int:
+    """Add a strip of left @ right to `out`, as wide as registers allow, and return where it ends.
+
+    `left` has any strides. Unless it is zero, its rows that lie so far `ahead` are asked for.
+    """
+    rest = (out.shape[1] - column) // LANES
+    # Eight sums or more keep two multiply-add pipes full.
+    if rest == 1:
+        return _add_strip(zeros(8, LANES), zeros(1, LANES), left, right, column, ahead, out)
+    if rest in (2, 4):
+        return _add_strip(zeros(8, LANES), zeros(2, LANES), left, right, column, ahead, out)
+    return _add_strip(zeros(12, LANES), zeros(3, LANES), left, right, column, ahead, out)
 
 
 @kernel
 def add_product(
     left: Matrix, right: Matrix, triangular: bool, sparse: bool, out: MatrixOut
 ) -> None:
-    """Add left[:, :len(right)] @ right to `out`, which has a whole number of tiles down it too.
+    """Add left[:, :len(right)] @ right to `out`, which has spare rows.
 
     The flags say that `right` is upper triangular, and that `left` is mostly zeros.
     """
@@ -27,17 +72,11 @@ def add_product(
                 if left[row, at] != 0:
                     add_multiple(right, at, left[row, at], out[row], at * triangular, width)
         return
-    zero = zeros(TILE_ROWS, _TILE)
     for start in range(0, depth, _DEPTH):
-        for column in range(start * triangular, width, _TILE):
-            stop = min(start + _DEPTH, depth, column + _TILE if triangular else depth)
-            for row in range(0, len(left), TILE_ROWS):
-                sums, at = zero, start
-                while at < stop:
-                    values = load(zero, right, at, column, None)
-                    sums = multiply_add(load_column(zero, left, row, at), values, sums)
-                    at = opaque(at + 1)
-                add_to(sums, out, row, column)
+        column = start * triangular
+        while column < width:
+            stop = min(start + _DEPTH, depth, column + 3 * LANES if triangular else depth)
+            column = add_next_strip(left[:, start:stop], right[start:stop], column, 0, out)
 
 
 @kernel

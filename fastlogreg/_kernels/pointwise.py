@@ -5,17 +5,25 @@ nothing overflows, and tiny probabilities and losses keep their relative accurac
 """
 
 import math
+from typing import NamedTuple
 
 from .tile import Tile, formula
 
-# ln 2 in two parts. The first has 32 bits, so its product with an exponent is exact.
-_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-# exp(-x) rounds to zero from here on.
-_UNDERFLOW = 746.0
+
+class _Format(NamedTuple):
+    """What exp must know of a float type."""
+
+    ln2_high: float  # so few bits that its product with an exponent is exact
+    ln2_low: float
+    underflow: float  # exp(-x) rounds to zero from here on
+    rounder: float  # adding it rounds to an integer, and leaves its biased exponent in the low bits
+    terms: int
+
+
 # 2^k is built 2^64 too large and the polynomial is as much too small, so subnormals round once.
 _HEADROOM = 64
-# Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
-_ROUNDER = 1.5 * 2.0**52 + 1023 + _HEADROOM
+_DOUBLE = _Format(0.6931471803691238, 1.9082149292705877e-10, 746.0, 1.5 * 2**52 + 1023, 12)
+_SINGLE = _Format(0.693145751953125, 1.4286068203094173e-06, 104.0, 1.5 * 2**23 + 127, 8)
 
 # Chebyshev fit (mpmath.chebyfit) of (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, then 1 + r.
 _EXP = (
@@ -59,12 +67,13 @@ def _polynomial(x: Tile, coefficients: tuple[float, ...], scale: float = 1.0) ->
 @formula
 def minor_odds(margin: Tile) -> Tile:
     """exp(-|margin|). NaN stays NaN."""
+    high, low, underflow, rounder, terms = _SINGLE if margin.narrow else _DOUBLE
     size = abs(margin)
-    size = (size > _UNDERFLOW).select(_UNDERFLOW, size)
-    rounded = size.times_plus(-1 / math.log(2), _ROUNDER)
-    exponent = rounded - _ROUNDER
-    remainder = exponent.times_plus(-_LN2_LOW, exponent.times_plus(-_LN2_HIGH, -size))
-    return _polynomial(remainder, _EXP, 2.0**-_HEADROOM) * rounded.low_bits_as_exponent()
+    size = (size > underflow).select(underflow, size)
+    rounded = size.times_plus(-1 / math.log(2), rounder + _HEADROOM)
+    exponent = rounded - (rounder + _HEADROOM)
+    remainder = exponent.times_plus(-low, exponent.times_plus(-high, -size))
+    return _polynomial(remainder, _EXP[-terms:], 2.0**-_HEADROOM) * rounded.low_bits_as_exponent()
 
 
 @formula
@@ -141,5 +150,25 @@ def below(margin: Tile, top: Tile) -> Tile:
 
 
 @formula
-def is_top(below: Tile) -> Tile:
-    return below.equals(0.0).select(1.0, 0.0)
+def larger(first: Tile, second: Tile) -> Tile:
+    return (first > second).select(first, second)
+
+
+@formula
+def where_equal(first: Tile, second: float, if_so: Tile, if_not: Tile) -> Tile:
+    return first.equals(second).select(if_so, if_not)
+
+
+@formula
+def top_chance(others: Tile) -> Tile:
+    """The probability of the likeliest class, from the sum of the others' odds against it."""
+    return 1.0 / (others + 1.0)
+
+
+@formula
+def top_loss(others: Tile) -> Tile:
+    """log1p of that sum, which may pass 1."""
+    large = others > 1.0
+    halvings = large.select((others + 1.0).exponent(), 0.0)
+    factor = (_DOUBLE.rounder - halvings).low_bits_as_exponent()
+    return halvings.times_plus(math.log(2), log1p(others.times_plus(factor, factor - 1.0)))

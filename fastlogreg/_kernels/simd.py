@@ -86,6 +86,15 @@ class _Memory:
                 cgutils.do_boundscheck(self.context, self.builder, at, size)
         return self.address(row, column)
 
+    def strided(self, row: Any, column: Any, checked: bool = True) -> Any:
+        """The address of one element, whatever the strides."""
+        builder = self.builder
+        if checked:
+            self.checked(row, column, I64(1))
+        start = builder.bitcast(self.address(row, I64(0)), cgutils.voidptr_t)
+        across = builder.mul(column, builder.extract_value(self.array.strides, 1))
+        return builder.bitcast(builder.gep(start, [across]), self.array.data.type)
+
     def _pointer(self, row: Any, column: Any, vector: Any, count: Any) -> Any:
         address = self.checked(row, column, I64(vector.count) if count is None else count)
         return self.builder.bitcast(address, vector.as_pointer())
@@ -108,6 +117,11 @@ class _Memory:
         else:
             arguments = (values, pointer, I32(1), _first_lanes(builder, count, values.type.count))
             call_llvm(builder, "llvm.masked.store.{}.p0", values.type, ir.VoidType(), *arguments)
+
+    def add(self, row: Any, column: Any, values: Any) -> None:
+        values = _convert(self.builder, values, F64)
+        before = self.read(row, column, values.type, None)
+        self.write(row, column, self.builder.fadd(before, values), None)
 
 
 def _intrinsic(named_like: Callable[..., Any], define: Callable[..., Any]) -> Callable[..., Any]:
@@ -213,18 +227,72 @@ def load_rows(
     return Tile(builder, [table.read(at, column, like.rows[0].type, count) for at in rows])
 
 
+def _registers(builder: Any, strip: Tile, column: Any) -> list[Any]:
+    """Where each row of the tile starts, when they lie end to end from `column`."""
+    return [builder.add(column, I64(at * row.type.count)) for at, row in enumerate(strip.rows)]
+
+
 @_verb(_like_first)
-def load_column(builder: Any, like: Tile, table: _Memory, row: Any, column: Any) -> Tile:
-    """One value of adjacent rows, as in `load_rows`, each filling a row. Any strides will do."""
-    across = builder.mul(column, builder.extract_value(table.array.strides, 1))
-    values = []
-    for at in _rows_from(builder, table, row, None, len(like.rows)):
-        table.checked(at, column, I64(1))
-        address = builder.gep(
-            builder.bitcast(table.address(at, I64(0)), cgutils.voidptr_t), [across]
-        )
-        values.append(builder.load(builder.bitcast(address, F64.as_pointer()), align=1))
-    return Tile(builder, [splat(builder, value, like.rows[0].type.count) for value in values])
+def load_strip(builder: Any, like: Tile, table: _Memory, row: Any, column: Any) -> Tile:
+    """Part of one row, folded into a tile. Unlike a row of lanes, it may fill three registers."""
+    starts = _registers(builder, like, column)
+    return Tile(builder, [table.read(row, at, like.rows[0].type, None) for at in starts])
+
+
+@_verb(_like_first)
+def add_outer(builder: Any, sums: Tile, strip: Tile, table: _Memory, row: Any, column: Any) -> Tile:
+    """Add the strip, times one value of each adjacent row, to each strip of the sums in turn.
+
+    Rows stop at the table's last, and any strides will do.
+    """
+    width, rows = len(strip.rows), []
+    for step, at in enumerate(_rows_from(builder, table, row, None, len(sums.rows) // width)):
+        value = builder.load(table.strided(at, column), align=1)
+        factor = _convert(builder, splat(builder, value, strip.rows[0].type.count), F64)
+        own = Tile(builder, sums.rows[step * width : (step + 1) * width])
+        rows += strip.times_plus(Tile(builder, [factor]), own).rows
+    return Tile(builder, rows)
+
+
+@_verb(_nothing)
+def add_strips_to(
+    builder: Any, sums: Tile, strip: Tile, out: _Memory, row: Any, column: Any
+) -> None:
+    """Add the strips of `add_outer` to consecutive rows."""
+    starts = _registers(builder, strip, column)
+    for index, values in enumerate(sums.rows):
+        step, across = divmod(index, len(starts))
+        out.add(builder.add(row, I64(step)), starts[across], values)
+
+
+def _down_column(
+    builder: Any, tile: Tile, table: _Memory, row: Any, column: Any, count: Any
+) -> Any:
+    """Each lane and its address, from the last. Those past `count` repeat the one before."""
+    last = builder.sub(count, I64(1))
+    for at in reversed(range(tile.rows[0].type.count)):
+        steps = builder.select(builder.icmp_signed("<", last, I64(at)), last, I64(at))
+        yield I32(at), table.checked((row, 1, steps), column, I64(1))
+
+
+@_verb(_like_first)
+def load_across(
+    builder: Any, like: Tile, table: _Memory, row: Any, column: Any, count: Any
+) -> Tile:
+    """A one-row tile, with one value of `count` adjacent rows along its lanes."""
+    values = like.rows[0]
+    for at, address in _down_column(builder, like, table, row, column, count):
+        values = builder.insert_element(values, builder.load(address), at)
+    return Tile(builder, [values])
+
+
+@_verb(_nothing)
+def store_across(
+    builder: Any, tile: Tile, table: _Memory, row: Any, column: Any, count: Any
+) -> None:
+    """The inverse of `load_across`."""
+    for at, address in _down_column(builder, tile, table, row, column, count):
+        builder.store(builder.extract_element(tile.rows[0], at), address)
 
 
 @_verb(_like_first)
@@ -287,10 +355,8 @@ def store_dealt(
 @_verb(_nothing)
 def add_to(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any) -> None:
     """Add a tile to consecutive rows of a float64 array."""
-    for step, narrow in enumerate(tile.rows):
-        at = None if row is None else builder.add(row, I64(step))
-        values = _convert(builder, narrow, F64)
-        array.write(at, start, builder.fadd(array.read(at, start, values.type, None), values), None)
+    for step, values in enumerate(tile.rows):
+        array.add(None if row is None else builder.add(row, I64(step)), start, values)
 
 
 @_verb(_one_row)
@@ -322,6 +388,11 @@ def lane_sums(builder: Any, tile: Tile) -> Tile:
     return Tile(builder, rows)
 
 
+@_verb(lambda tile: types.int64)
+def row_count(builder: Any, tile: Tile) -> Any:
+    return I64(len(tile.rows))
+
+
 @_verb(lambda tile, lane: tile.dtype)
 def lane(builder: Any, tile: Tile, index: Any) -> Any:
     return builder.extract_element(tile.rows[0], index)
@@ -349,6 +420,11 @@ def _prefetch(builder: Any, address: Any) -> None:
 def prefetch(builder: Any, array: _Memory, row: Any, column: Any) -> None:
     """Ask for a cache line. Any address is allowed."""
     _prefetch(builder, array.address(row, column))
+
+
+@_verb(_nothing)
+def prefetch_strided(builder: Any, table: _Memory, row: Any, column: Any) -> None:
+    _prefetch(builder, table.strided(row, column, checked=False))
 
 
 @_verb(_nothing)

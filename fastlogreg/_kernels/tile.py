@@ -24,7 +24,7 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 # float64 lanes in a register. 128-bit targets take two registers at a time, to fill their pipes.
 LANES = 8 if "+avx512f" in _FEATURES.split(",") else 4
 
-I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+I32, I64, F32, F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 
 
 class TileType(types.Type):
@@ -60,15 +60,20 @@ def call_llvm(builder: Any, name: str, vector: Any, result: Any, *args: Any) -> 
 class Tile:
     """A tile while a formula is traced: each operation emits its instructions.
 
-    Numbers (as float64) and one-row tiles broadcast. No operation is reordered or fused.
+    Numbers and one-row tiles broadcast. No operation is reordered or fused.
     """
 
     def __init__(self, builder: Any, rows: list[Any]) -> None:
         self.builder, self.rows = builder, rows
 
+    @property
+    def narrow(self) -> bool:
+        return bool(getattr(self.rows[0].type, "element", None) == F32)
+
     def map(self, emit: Callable[..., Any], *operands: Any) -> Tile:
         """Apply `emit` to the operands, a row at a time."""
-        row_type = ir.VectorType(F64, self.rows[0].type.count)
+        narrow = any(isinstance(operand, Tile) and operand.narrow for operand in operands)
+        row_type = ir.VectorType(F32 if narrow else F64, self.rows[0].type.count)
 
         def rows_of(operand: Any) -> list[Any]:
             if isinstance(operand, Tile):
@@ -106,6 +111,9 @@ class Tile:
     def __truediv__(self, other: Any) -> Tile:
         return self.map(self.builder.fdiv, self, other)
 
+    def __rtruediv__(self, other: Any) -> Tile:
+        return self.map(self.builder.fdiv, other, self)
+
     def __neg__(self) -> Tile:
         return self.map(self.builder.fneg, self)
 
@@ -128,16 +136,24 @@ class Tile:
     def select(self, if_true: Any, if_false: Any) -> Tile:
         return self.map(self.builder.select, self, if_true, if_false)
 
-    def low_bits_as_exponent(self) -> Tile:
-        """The power of two whose biased exponent stands in the lowest bits of each lane."""
-
+    def _on_bits(self, operation: Callable[[Any, Any], Any], operand: int) -> Tile:
         def emit(row: Any) -> Any:
-            integers = ir.VectorType(I64, row.type.count)
-            shift = integers([52] * row.type.count)
-            shifted = self.builder.shl(self.builder.bitcast(row, integers), shift)
-            return self.builder.bitcast(shifted, row.type)
+            integers = ir.VectorType(I32 if self.narrow else I64, row.type.count)
+            bits = operation(
+                self.builder.bitcast(row, integers), integers([operand] * row.type.count)
+            )
+            return self.builder.bitcast(bits, row.type)
 
         return self.map(emit, self)
+
+    def low_bits_as_exponent(self) -> Tile:
+        """The power of two whose biased exponent stands in the lowest bits of each lane."""
+        return self._on_bits(self.builder.shl, 23 if self.narrow else 52)
+
+    def exponent(self) -> Tile:
+        """The floor of the binary logarithm of a positive float64."""
+        biased = self._on_bits(self.builder.lshr, 52)._on_bits(self.builder.or_, (1023 + 52) << 52)
+        return biased - (2.0**52 + 1023)
 
 
 def unpack(builder: Any, kind: Any, value: Any) -> Any:
