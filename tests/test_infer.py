@@ -234,6 +234,21 @@ def test_counts_and_trials_are_repeated_rows(make_rows, firth):
     assert table.lr_statistic == pytest.approx(expected.lr_statistic)
 
 
+@pytest.mark.parametrize("n_rows", [200, 60_000])
+def test_an_error_that_is_rounding_alone_is_nan(make_rows, n_rows):
+    _, y = make_rows(n_rows)
+    # The first two arms are one cluster each, and the third is three.
+    groups = np.arange(n_rows) % 5
+    table = flr.infer(np.column_stack((groups == 1, groups > 1)), y, clusters=groups)
+    assert np.isnan(table.p_values).tolist() == [True, True, False]
+    assert np.isfinite(table.estimates).all()
+    assert "no residual: intercept, x0" in str(table)
+    assert "no more clusters than" in str(flr.infer(groups[:, None] > 0, y, clusters=groups > 2))
+    rows = [[0], [1], [1], [1]], [0.2, 0.4, 0.5, 0.7]
+    errors = flr.infer(*rows, sample_weight=10, covariance="robust").std_errors
+    assert np.isnan(errors).tolist() == [True, False]
+
+
 def test_rows_without_weight_count_in_no_cluster(make_rows):
     X, y = make_rows()
     groups = np.arange(200) // 10

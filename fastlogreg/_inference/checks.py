@@ -63,31 +63,40 @@ def as_terms(terms: Sequence[str] | str | None, names: Names) -> list[int]:
     """The places of those names in the table, or all places."""
     if terms is None:
         return list(range(len(names)))
-    wanted = [terms] if isinstance(terms, str) else list(map(str, terms))
+    one = isinstance(terms, str) or not isinstance(terms, Iterable)
+    wanted = [str(terms)] if one else list(map(str, terms))
     for term in wanted:
         if (count := names.count(term)) != 1:
             raise ValueError(f"terms names {term!r}, which {count or 'none'} of the names match.")
     return list(map(names.index, wanted))
 
 
+def _indices(labels: Array) -> tuple[Array, Array]:
+    """A number for each label, and which of those numbers stand for a missing one."""
+    kind = labels.dtype.kind
+    if kind in "iu" and int(labels.max()) - int(labels.min()) < _DENSE_SPAN * len(labels):
+        return labels.astype(np.int64, copy=False) - labels.min().astype(np.int64), np.empty(0)
+    if kind in "iufmM":
+        distinct, indices = np.unique(labels, return_inverse=True)
+        return indices, np.isnan(distinct)
+    listed = labels.tolist()
+    try:
+        places = {label: at for at, label in enumerate(dict.fromkeys(listed))}
+    except TypeError as error:
+        raise TypeError(f"clusters must hold one label for each row: {error}") from None
+    indices = np.fromiter(map(places.__getitem__, listed), np.int64, len(listed))
+    return indices, np.fromiter(map(is_missing, places), bool)
+
+
 def as_clusters(clusters: ArrayLike, weighted: Array) -> Array:
     """Each row's cluster, numbered from zero among those that have a `weighted` row."""
-    n_rows = len(weighted)
     # NumPy would turn NaN and numbers among a list's strings into text.
     loose: Any = np.array(clusters, object) if isinstance(clusters, list | tuple) else clusters
-    labels = one_per_row("clusters", as_array("clusters", loose), n_rows)
-    if labels.dtype.kind in "iu" and int(labels.max()) - int(labels.min()) < _DENSE_SPAN * n_rows:
-        indices = labels.astype(np.int64, copy=False) - labels.min().astype(np.int64)
-    else:
-        listed = labels.tolist()
-        try:
-            places = {label: at for at, label in enumerate(dict.fromkeys(listed))}
-        except TypeError as error:
-            raise TypeError(f"clusters must hold one label for each row: {error}") from None
-        if any(map(is_missing, places)):
-            row = next(at for at, label in enumerate(listed) if is_missing(label))
-            raise ValueError(f"clusters has a missing label ({labels[row]}) at row {row}.")
-        indices = np.fromiter(map(places.__getitem__, listed), np.int64, n_rows)
+    labels = one_per_row("clusters", as_array("clusters", loose), len(weighted))
+    indices, missing = _indices(labels)
+    if missing.any():
+        row = missing[indices].argmax()
+        raise ValueError(f"clusters has a missing label ({labels[row]}) at row {row}.")
     numbers = (np.bincount(indices, weighted) > 0).cumsum()
     if numbers[-1] < 2:
         raise ValueError("clusters has only one cluster with weight. Errors need two or more.")

@@ -38,6 +38,8 @@ _SETTLED_MOVE, _ROUNDING_MOVE = 0.25, 1e-6
 _SAME_LOSS = 1e-4
 # A new row obeys a collinearity to within this many typical deviations, or roundings.
 _OBEYED, _OBEYED_ROUNDINGS = 1e-6, 100
+# A sandwich error under this share of the classical one is rounding: the scores cancel in it.
+_NO_SPREAD = 1e-6
 
 _WHY = {
     "max_iter": "it reached max_iter. Raise max_iter",
@@ -128,6 +130,11 @@ def _in_caller_units(data: Data, directions: Floats, scale: Floats) -> Floats:
     return plain
 
 
+def _lengths(root: Floats) -> Floats:
+    """Of its rows. Squares of errors in extreme units would overflow, or vanish."""
+    return np.hypot.reduce(root, axis=1, initial=0.0)
+
+
 def _collinearities(data: Data, inverse: Whitening) -> Floats:
     """For each aliased column, a direction along which the fit's rows have margins under 1."""
     columns, null = data.features, inverse.null[not data.fit_intercept :]
@@ -156,11 +163,13 @@ def _infer(
         last, step = _maximum_likelihood(problem, likelihood, start, names)
     optimum, inverse = last.parameters - step, last.inverse
 
+    root = _in_caller_units(data, inverse.root / math.sqrt(total), data.features.scale)
+    errors = _lengths(root)
     if robust:
+        rounding = _NO_SPREAD * errors * math.sqrt(total / likelihood.count)
         root = sandwich_root(likelihood, optimum, inverse, tally.rows, clusters)
-    else:
-        root = inverse.root / math.sqrt(total)
-    root = _in_caller_units(data, root, data.features.scale)
+        errors = _lengths(root := _in_caller_units(data, root, data.features.scale))
+        errors[errors < rounding] = np.nan
     null_loss = likelihood.null_loss()
     gain = likelihood.null_value(null_loss) - last.value
 
@@ -179,8 +188,7 @@ def _infer(
         _loss=total * last.loss,
         _null_loss=total * null_loss,
         _gain=total * gain,
-        # Squares of errors in extreme units would overflow, or vanish.
-        _errors=np.hypot.reduce(root, axis=1, initial=0.0),
+        _errors=errors,
         _root=root,
         _collinearities=_collinearities(data, inverse),
         _profile=None if robust else Profile(likelihood, last, optimum),

@@ -1,11 +1,14 @@
 """An `Inference` as a table for a terminal or a notebook."""
 
 import html
+import itertools
 import math
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 if TYPE_CHECKING:
     from .result import Inference, Method
@@ -83,11 +86,16 @@ def _notes(table: "Inference") -> Iterator[str]:
         )
     if table.n_clusters:
         yield f"{table.n_clusters:,} clusters, with the correction G/(G-1) * (N-1)/(N-K)"
+        if table.n_clusters <= table.rank:
+            yield "There are no more clusters than estimates, so some errors may be far too small."
+    if (unknown := np.isnan(table.std_errors) & ~table.aliased).any():
+        names = printable(", ".join(itertools.compress(table.names, unknown)))
+        yield f"No errors, as the fit leaves their clusters or rows no residual: {names}"
     if table._tally.fractional_successes and table.covariance_type == "classical":
         yield "Some proportions times their trials are not whole: check sample_weight."
     if table.aliased.any():
-        names = (name for name, aliased in zip(table.names, table.aliased, strict=True) if aliased)
-        yield f"Aliased, as combinations of earlier columns: {printable(', '.join(names))}"
+        names = printable(", ".join(itertools.compress(table.names, table.aliased)))
+        yield f"Aliased, as combinations of earlier columns: {names}"
 
 
 def summarize(table: "Inference", level: float, method: "Method") -> Summary:

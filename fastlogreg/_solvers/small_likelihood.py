@@ -89,7 +89,7 @@ class SmallLikelihood:
         if not count or (likelihood.convex and largest > _MOST_VARIANCE * likelihood.count):
             return None
         if on_step:
-            likelihood.data.count_passes(2 * count)
+            likelihood.data.count_passes(count if likelihood.convex else 2 * count)
             for iterate, value in zip(
                 path[:count, :size], path[:count, size].tolist(), strict=True
             ):
