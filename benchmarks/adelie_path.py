@@ -14,11 +14,16 @@ import numpy as np
 def main(folder, tol, threads):
     problem = np.load(Path(folder, "problem.npz"))
     # Its own layout, which is not charged to it.
-    X, y, strengths = np.asfortranarray(problem["X"]), problem["y"] * 1.0, problem["strengths"]
+    X, y, strengths = (
+        np.asfortranarray(problem["X"], float),
+        problem["y"] * 1.0,
+        problem["strengths"],
+    )
     options = {"tol": float(tol), "irls_tol": float(tol), "n_threads": int(threads)}
-    options |= {"lmda_path": strengths / len(y), "early_exit": False, "progress_bar": False}
+    options |= {"lmda_path": strengths, "alpha": float(problem["l1_ratio"])}
+    options |= {"early_exit": False, "progress_bar": False}
     times = []
-    while sum(times) < 1.5:
+    while sum(times) < 0.5:
         start = time.perf_counter()
         state = adelie.grpnet(X, adelie.glm.binomial(y), **options)
         times.append(time.perf_counter() - start)
