@@ -56,7 +56,7 @@ def _call_each(X: Any, y: Array) -> None:
 
 
 def _warm_lasso(generator: np.random.Generator) -> None:
-    from ._kernels.coordinates import add_moves, descend
+    from ._kernels.coordinates import STEPS, descend
     from ._kernels.selection import keep_columns
     from ._path import fit_path
 
@@ -70,22 +70,8 @@ def _warm_lasso(generator: np.random.Generator) -> None:
         values, places = np.empty(0, dtype), np.empty(0, np.int32)
         rows = values, np.empty(0, index_type), starts, vector, False
         keep_columns(rows, places, values, places, starts[:0])
-        add_moves(rows, matrix, vector, matrix, vector)
-        descend(
-            rows,
-            matrix,
-            matrix,
-            matrix,
-            0.0,
-            0.0,
-            starts[:0],
-            vector,
-            vector,
-            vector,
-            vector,
-            matrix,
-            vector,
-        )
+        moves = np.empty((STEPS, 0))
+        descend(rows, matrix, matrix, matrix, matrix, 0.0, 0.0, starts[:0], matrix, moves)
 
 
 def warmup() -> None:

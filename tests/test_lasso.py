@@ -31,7 +31,7 @@ def _each_model(request, monkeypatch):
     if request.param != "small":
         monkeypatch.setattr(segments, "_SMALL_HESSIAN", 0)
     if request.param == "columns":
-        monkeypatch.setattr(proximal, "prefers_matrix", lambda _: False)
+        monkeypatch.setattr(proximal, "prefers_matrix", lambda *_, **__: False)
 
 
 @pytest.mark.usefixtures("_each_model")

@@ -15,8 +15,8 @@ from .softmax_table import SoftmaxSweep
 from .sparse_table import SparseTable
 from .table import Table
 
-# Their sums stay in L2.
-_COMBINED_COLUMNS = 1000
+# A whole number of tiles, whose sums stay in L2.
+_COMBINED_COLUMNS = 992
 
 
 def select_columns(table: Table, features: Array) -> Table:
@@ -76,16 +76,14 @@ def combine_rows(table: Table, residuals: Floats) -> Floats:
         sums = SoftmaxSweep(transpose, MARGINS, (np.zeros(count), residuals.T)).values()
         return np.ascontiguousarray(sums.T)
     whole = np.zeros((table.n_rows, -(-count // TILE_ROWS) * TILE_ROWS))
-    whole[:, :count], out = residuals, np.empty((count, table.n_features))
+    whole[:, :count] = residuals
+    out = np.zeros((whole.shape[1], padded_widths(table.n_features, np.float64)[1]))
 
     def combine(run: slice) -> None:
-        width = run.stop - run.start
-        sums = np.zeros((whole.shape[1], padded_widths(width, np.float64)[1]))
-        add_combinations(X[:, run], whole, sums)
-        out[:, run] = sums[:count, :width]
+        add_combinations(X[:, run], whole, run.start, out)
 
-    map_slices(combine, table.n_features, _COMBINED_COLUMNS, table.n_threads, table.n_rows * 3)
-    return out
+    map_slices(combine, table.n_features, _COMBINED_COLUMNS, table.n_threads, table.n_rows)
+    return out[:count, : table.n_features]
 
 
 def by_column(table: Table) -> tuple[Any, Array, Array]:

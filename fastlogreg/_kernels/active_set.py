@@ -11,7 +11,7 @@ from typing import Any
 from .cholesky import back_substitute
 from .jit import IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
 from .newton import fill
-from .penalty import LASSO, LOWER, RIDGE, UPPER, best_value, fall, strength
+from .penalty import LASSO, RIDGE, best_value, fall, is_inside, room, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
 from .vectors import add_multiple, dot_from
@@ -85,21 +85,6 @@ def _leave(factor: Any, order: Any, count: int, place: int, work: Any) -> None:
     _rotate_in(factor, vector, 1.0, place, count - 1)
 
 
-@helper
-def _room(terms: Any, at: int, l1: float, value: float) -> tuple[float, float]:
-    """The interval around a value in which the penalty is smooth."""
-    low, high = terms[LOWER, at], terms[UPPER, at]
-    if strength(terms, LASSO, at, l1) > 0:
-        return (max(low, 0.0), high) if value > 0 else (low, min(high, 0.0))
-    return low, high
-
-
-@helper
-def _is_inside(terms: Any, at: int, l1: float, value: float) -> bool:
-    low, high = _room(terms, at, l1, value)
-    return low < value < high
-
-
 @kernel
 def minimise_quadratic(
     matrix: Matrix,
@@ -141,7 +126,7 @@ def minimise_quadratic(
 
         changes = 0
         for at in range(size):
-            moved[at] = _is_inside(terms, at, l1, values[at])
+            moved[at] = is_inside(terms, at, l1, values[at])
             changes += moved[at] != on_face[at]
         if solved and changes == 0:
             return count, True, gain
@@ -171,20 +156,20 @@ def minimise_quadratic(
             length, blocked, edge = 1.0, -1, 0.0
             for place in range(count):
                 value = values[order[place]]
-                low, high = _room(terms, order[place], l1, value)
+                low, high = room(terms, order[place], l1, value)
                 limit = high if step[place] > 0 else low
                 if abs(limit - value) < length * abs(step[place]):
                     length, blocked, edge = abs((limit - value) / step[place]), place, limit
             gain += decrement * length * (1 - length / 2)
             for place in range(count):
                 at = order[place]
-                low, high = _room(terms, at, l1, values[at])
+                low, high = room(terms, at, l1, values[at])
                 new = min(max(values[at] + length * step[place], low), high)
                 moved[at] += length * step[place]
                 values[at] = edge if place == blocked else new
                 residual[at] *= 1 - length
             for place in range(count - 1, -1, -1):
-                if not _is_inside(terms, order[place], l1, values[order[place]]):
+                if not is_inside(terms, order[place], l1, values[order[place]]):
                     _leave(factor, order, count, place, work)
                     count, most_changes = count - 1, most_changes - 1
             if blocked < 0:

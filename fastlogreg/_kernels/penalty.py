@@ -6,7 +6,7 @@
 import math
 from typing import Any
 
-from .jit import Matrix, Vector, VectorOut, helper, kernel
+from .jit import Matrix, Table, Vector, VectorOut, helper, kernel
 
 LASSO, RIDGE, LOWER, UPPER = range(4)
 # A slope this near the lasso's is a tie, as between equal columns or at the top of a path.
@@ -35,6 +35,21 @@ def best_value(
 def fall(terms: Any, at: int, l1: float, value: float, moved: float, slope: float) -> float:
     """What a move gains of the lasso and of a smooth part with that mean slope."""
     return slope * (value - moved) + strength(terms, LASSO, at, l1) * (abs(value) - abs(moved))
+
+
+@helper
+def room(terms: Any, at: int, l1: float, value: float) -> tuple[float, float]:
+    """The interval around a value in which the penalty is smooth."""
+    low, high = terms[LOWER, at], terms[UPPER, at]
+    if strength(terms, LASSO, at, l1) > 0:
+        return (max(low, 0.0), high) if value > 0 else (low, min(high, 0.0))
+    return low, high
+
+
+@helper
+def is_inside(terms: Any, at: int, l1: float, value: float) -> bool:
+    low, high = room(terms, at, l1, value)
+    return low < value < high
 
 
 @kernel
@@ -89,18 +104,16 @@ def excess_slopes(
 
 
 @kernel
-def first_violation(terms: Matrix, l1s: Vector, slopes: Matrix, missed: VectorOut) -> int:
-    """Check zero coefficients at several points, with a row of `slopes` for each.
+def first_violations(terms: Matrix, l1s: Vector, slopes: Table, firsts: VectorOut) -> None:
+    """Note the first point at which each coefficient would leave zero, if there is one.
 
-    Those with a negative `missed` are passed over; others get 1 there if any point would move
-    them. Returns the first such point, or their count.
+    `slopes` has a row for each point.
     """
-    first = len(l1s)
-    for point in range(len(l1s)):
-        for feature in range(len(missed)):
-            slope, at = slopes[point, feature], 1 + feature
-            if abs(slope) > terms[LASSO, at] * (l1s[point] * _TIE) and missed[feature] >= 0:
-                room = -terms[LOWER, at] if slope > 0 else terms[UPPER, at]
-                if room > 0:
-                    missed[feature], first = 1.0, min(first, point)
-    return first
+    lassos, lowers, uppers = terms[LASSO][1:], terms[LOWER][1:], terms[UPPER][1:]
+    for point in range(len(l1s) - 1, -1, -1):
+        row, l1 = slopes[point], l1s[point] * _TIE
+        for at in range(len(firsts)):
+            # With no branches, this loop vectorises.
+            falls = (row[at] > l1 * lassos[at]) & (lowers[at] < 0)
+            rises = (-row[at] > l1 * lassos[at]) & (uppers[at] > 0)
+            firsts[at] = min(firsts[at], point if falls | rises else math.inf)

@@ -45,8 +45,8 @@ def keep_columns(
 
 
 @kernel
-def add_combinations(table: Table, residuals: Matrix, out: MatrixOut) -> None:
-    """Add residuals.T @ table to `out`. Both have whole tiles."""
+def add_combinations(table: Table, residuals: Matrix, first: int, out: MatrixOut) -> None:
+    """Add residuals.T @ table to `out`, from that column on. Both have whole tiles."""
     zero = zeros(TILE_ROWS, _TILE)
     for top in range(0, len(table), _DEPTH):
         bottom, column = min(top + _DEPTH, len(table)), 0
@@ -58,7 +58,7 @@ def add_combinations(table: Table, residuals: Matrix, out: MatrixOut) -> None:
                     values = load(zero, table, row, column, count)
                     sums = multiply_add(load_down(zero, residuals, row, point), values, sums)
                     row = opaque(row + 1)
-                add_to(sums, out, point, column)
+                add_to(sums, out, point, first + column)
                 point += TILE_ROWS
             for row in range(top, bottom):
                 prefetch(table, row, column + _AHEAD)

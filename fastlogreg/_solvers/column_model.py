@@ -1,33 +1,24 @@
 """A quadratic model of the loss that is never a matrix.
 
-Coordinate descent on X's own columns finds the non-zero parameters. Where it slows down, conjugate
-gradients move them together.
+Coordinate descent on X's own columns minimises it, with a momentum that makes up for correlation.
 """
 
-import functools
-import math
+from dataclasses import replace
 
 import numpy as np
 
 from .._data.protocol import SelectableData
-from .._kernels.coordinates import add_moves, descend
-from .._kernels.thinning import GOLDEN
-from .._kernels.vectors import dot
+from .._kernels.coordinates import MOMENTUM, NEAR, STATE_ROWS, STEPS, descend
 from .._types import Floats
-from .conjugate_gradients import Operator, conjugate_gradients
 from .objective import Point
 from .penalty import Penalty
 
-Moves = tuple[Floats, Floats]
-
-# Descent goes on for this many sweeps while each gains under this share of the last one's.
-_SWEEPS, _SLOW = 12, 0.7
-# A step is solved when this share of its gain is left. A slow descent hides behind a fast one, so
-# a step that would end the fit is held to a smaller share of what matters.
-_FORCING, _LAST_FORCING = 0.05, 1e-4
-# Conjugate gradients know no kinks, so their runs grow only while their steps succeed whole.
-_PRODUCTS, _LENGTHS = (10, 160), (1.0, 0.5, 0.2, 0.05)
-_MAX_PASSES = 1000
+# A step is solved when its last third of sweeps gains a share of the whole within these limits: the
+# less, the nearer the optimum. A slow descent hides behind a fast one, so a step that would end the
+# fit is held to a share of what matters.
+_FORCING, _LAST_FORCING = (0.02, 0.1), 1e-4
+# Sweeps between two looks at the parameters that were passed over.
+_ROUND, _MAX_SWEEPS = 10, 1000
 # In rows' worth of curvature, and typical margins: they bound steps where all rows have saturated.
 _DAMPING, _TRUSTED_MOVE = 1e-14, 1e3
 
@@ -39,10 +30,12 @@ class ColumnModel:
         self._data = data
         self._columns, self._center = data.by_column()
         self.passes = 0  # over the columns, for the last minimum
-        # Dense neighbours tend to be alike, and slow each other's descent. Sparse columns are too
+        self._state = np.zeros((STATE_ROWS, len(data.columns.scale)))
+        self._moves = np.zeros((STEPS, data.n_outputs + (data.n_outputs > 1), data.n_rows))
+        self._scale = np.where(data.features.scale > 0, data.features.scale, 1.0)
+        # Dense columns tend to be alike, and slow a descent in any fixed order. Sparse ones are too
         # short to be read out of turn.
-        places = np.arange(len(data.columns.scale))
-        self._order = places if data.sparse else np.argsort(places * GOLDEN % 1)
+        self._shuffler = None if data.sparse else np.random.default_rng(0)
 
     def refine(self) -> None:
         pass
@@ -54,129 +47,77 @@ class ColumnModel:
         return False
 
     def build(self, point: Point, penalty: Penalty) -> None:
-        data, self._start = self._data, point.parameters
-        self._weights, self._chances = data.row_curvatures(point.parameters)
-        self.mass = float(self._weights.sum()) / data.n_outputs
-        scale = np.where(data.features.scale > 0, data.features.scale, 1.0)
+        data, scale = self._data, self._scale
+        weights, chances = data.row_curvatures(point.parameters)
+        self._rows = weights, chances, weights
+        if data.n_outputs > 1:
+            self._rows = weights, chances, weights * (1 - chances)
+            self._moves[1, -1] = np.einsum("ki,ki->i", self._moves[1, :-1], chances)
+        self.mass = float(weights.sum()) / data.n_outputs
         excess = penalty.excess(point, data.features.center) * scale
         damping = np.maximum(_DAMPING * self.mass, excess / _TRUSTED_MOVE) / scale / scale
-        self._damping = np.tile(np.maximum(damping, 1e-300), data.n_outputs)
-        self._gradient = _centred(point.gradient, self._center)
-        vars(self).pop("_operators", None)
+        _, start, gradient, dampings = self._state[:MOMENTUM].reshape(MOMENTUM, -1, penalty.width)
+        start[:], dampings[:] = point.parameters.reshape(start.shape), np.maximum(damping, 1e-300)
+        by_class = point.gradient.reshape(gradient.shape)
+        np.subtract(by_class, self._center * by_class[:, :1], out=gradient)
 
     def minimise(self, point: Point, penalty: Penalty, enough: float) -> tuple[Floats, float]:
         """Near the minimum of the model plus the penalty, and its gain over the point."""
-        values, gain, products, self.passes = self._start.copy(), 0.0, _PRODUCTS[0], 0
-        moves = np.zeros_like(self._weights), np.zeros(self._chances.shape[1])
-        while self.passes < _MAX_PASSES:
-            before = gain
-            gain, solved = self._descend(values, moves, penalty, gain, enough)
-            if solved and (before == 0 or gain <= enough):
-                break
-            if self._data.n_outputs > 1:
-                values = _level(values, penalty)
-            gain, step = (
-                self._gain(values, moves, penalty),
-                self._face_step(values, penalty, products),
-            )
-            for length in _LENGTHS:
-                guess = np.clip(values + length * step, *penalty.bounds)
-                guess[(guess * values <= 0) & (penalty.lassos > 0)] = 0.0
-                guess_moves = np.zeros_like(moves[0]), np.zeros_like(moves[1])
-                add_moves(self._columns, self._chances, guess - self._start, *guess_moves)
-                if (other := self._gain(guess, guess_moves, penalty)) > gain:
-                    values, moves, gain = guess, guess_moves, other
+        state, (values, start, gradient, _) = self._state, self._state[:MOMENTUM]
+        values[:], state[MOMENTUM + 1 :] = start, 0.0
+        model = self._columns, *self._rows, penalty.terms, penalty.l1, penalty.l2
+        near, gains, solved = np.abs(gradient) >= NEAR * penalty.lassos, [0.0], False
+        moves = self._moves.reshape(-1, self._data.n_rows)
+        while not solved and len(gains) <= _MAX_SWEEPS:
+            order = np.flatnonzero(near | (values != 0) | (state[MOMENTUM] != 0))
+            for _ in range(_ROUND):
+                if self._shuffler:
+                    output, column = np.divmod(order, penalty.width)
+                    order = order[
+                        np.argsort(output + self._shuffler.random(len(order)) * (column > 0))
+                    ]
+                kept, gain = descend(*model, order, state, moves)
+                order = order[:kept]
+                gains.append(gains[-1] + gain)
+                if solved := _is_solved(gains, point.value, enough):
                     break
-            products = int(np.clip(products * (2 if length == 1 else 0.5), *_PRODUCTS))
-            if gain - before <= _FORCING * max(gain, _FORCING * enough):
-                break
-        step = (values - self._start).reshape(-1, penalty.width)
-        values[:: penalty.width] -= (step * self._center).sum(axis=1)
-        return values, gain
-
-    def _descend(
-        self, values: Floats, moves: Moves, penalty: Penalty, gain: float, enough: float
-    ) -> tuple[float, bool]:
-        """Returns the gain so far, and whether that seems to be all."""
-        model = self._columns, self._weights, self._chances, penalty.terms, penalty.l1, penalty.l2
-        order, last = self._order, 0.0
-        for sweep in range(_SWEEPS):
-            more = descend(
-                *model, order, self._start, self._gradient, self._damping, values, *moves
-            )
-            self._data.count_passes(1)
-            gain, self.passes = gain + more, self.passes + 1
-            # Gains fall geometrically at best, so their ratio tells the least that is left.
-            left = more * more / (last - more) if last > more else math.inf if more else 0.0
-            if left <= (_FORCING * gain if gain > enough else _LAST_FORCING * enough):
-                return gain, True
-            if sweep > 1 and more > _SLOW * last:
-                break
-            order, last = order[(values[order] != 0) | (order == 0)], more
-        return gain, False
-
-    @functools.cached_property
-    def _operators(self) -> tuple[Operator, Floats, Floats]:
-        """The model's product with a vector, and the means and diagonal that precondition it."""
-        curvature = self._data.curvature(self._start)
-        moments = [each.curvature_moments(at) for each, at in self._data.marginals(self._start)]
-
-        def product(vector: Floats) -> Floats:
-            self.passes += 1
-            image = curvature.product(_uncentred(vector, self._center))
-            return _centred(image, self._center) + self._damping * vector
-
-        diagonal = np.concatenate([each.mass * each.variance for each in moments]) + self._damping
-        return product, np.array([each.mean for each in moments]) - self._center, diagonal
-
-    def _face_step(self, values: Floats, penalty: Penalty, most: int) -> Floats:
-        """Towards the minimum in the parameters that are neither at a bound nor held at zero."""
-        (lower, upper), lassos, ridges = penalty.bounds, penalty.lassos, penalty.ridges
-        face = (lower < values) & (values < upper) & ((values != 0) | (lassos == 0))
-        product, means, diagonal = self._operators
-        slopes = self._gradient + product(values - self._start) + ridges * values
-        target, inverse = -(slopes + lassos * np.sign(values)) * face, face / (diagonal + ridges)
-        gains = []
-        for step, _ in conjugate_gradients(
-            lambda vector: (product(vector) + ridges * vector) * face,
-            lambda vector: _uncentred(_centred(vector, means) * inverse, means),
-            target,
-        ):
-            gains.append(gain := dot(target, step))
-            if len(gains) > most or gain - gains[(len(gains) - 1) * 2 // 3] < _FORCING * gain:
-                break
-        return step
-
-    def _gain(self, values: Floats, moves: Moves, penalty: Penalty) -> float:
-        step, middle = values - self._start, (values + self._start) / 2
-        relative = (moves[0] - moves[1] if len(moves[1]) else moves[0]).ravel()
-        bend = dot(self._weights.ravel() * relative, relative) + dot(self._damping * step, step)
-        return penalty.along(self._start, values, Point(middle, 0.0, self._gradient))[1] - bend / 2
+            if self._data.n_outputs > 1:
+                gains[-1] += _level(values, penalty)
+        self.passes = len(gains) - 1
+        self._data.count_passes(self.passes)
+        target, step = values.copy(), (values - start).reshape(-1, penalty.width)
+        # What was slow to settle will be so again, so the next descent starts out along this step.
+        state[MOMENTUM], self._moves[1], self._moves[0] = step.ravel(), self._moves[0], 0.0
+        target[:: penalty.width] -= np.einsum("kj,j->k", step, self._center)
+        return target, gains[-1]
 
 
-def _centred(gradient: Floats, center: Floats) -> Floats:
-    by_class = gradient.reshape(-1, center.shape[-1])
-    return (by_class - center * by_class[:, :1]).ravel()
+def _is_solved(gains: list[float], value: float, enough: float) -> bool:
+    """From the gain so far after each sweep."""
+    gain, recent = gains[-1], gains[-1] - gains[(len(gains) - 1) * 2 // 3]
+    if gain <= enough:
+        return not recent > max(_LAST_FORCING * enough, _FORCING[0] * gain)
+    return not recent > gain * min(max((gain / value) ** 0.5, _FORCING[0]), _FORCING[1])
 
 
-def _uncentred(step: Floats, center: Floats) -> Floats:
-    by_class = step.reshape(-1, center.shape[-1]).copy()
-    by_class[:, 0] -= (by_class * center).sum(axis=1)
-    return by_class.ravel()
-
-
-def _level(values: Floats, penalty: Penalty) -> Floats:
+def _level(values: Floats, penalty: Penalty) -> float:
     """Shift each column's classes together to their least penalty; single steps would crawl there.
 
     The best shift is the median of the values and of each gap's stationary point (Li and Osher).
+    Returns the gain.
     """
-    width = penalty.width
-    by_class, (lower, upper) = values.reshape(-1, width), (each[:width] for each in penalty.bounds)
-    classes, lassos, ridges = len(by_class), penalty.lassos[:width], penalty.ridges[:width]
+    whole = values.reshape(-1, penalty.width)
+    # Under a lasso alone, a column stays where it is while half its classes are zero.
+    classes, least = len(whole), 0 if penalty.l2 else len(whole) // 2
+    if not len(used := np.flatnonzero(np.count_nonzero(whole, axis=0) > least)):
+        return 0.0
+    part = replace(penalty, terms=penalty.terms[:, used])
+    old, (lower, upper), lassos, ridges = whole[:, used], part.bounds, part.lassos, part.ridges
     surplus = np.arange(-classes, classes + 1, 2)[:, None] * lassos / classes
-    stationary = np.where(surplus == 0, 0.0, surplus / ridges) + by_class.mean(axis=0) * (
-        ridges > 0
+    stationary = np.where(surplus == 0, 0.0, surplus / ridges) + old.mean(axis=0) * (ridges > 0)
+    shift = np.sort(np.concatenate((old, stationary)), axis=0)[classes]
+    shift = np.clip(shift, old.max(axis=0) - upper, old.min(axis=0) - lower)
+    new = whole[:, used] = np.clip(old - shift, lower, upper)
+    return float(
+        (lassos * (np.abs(old) - np.abs(new)) + ridges * (old - new) * (old + new) / 2).sum()
     )
-    shift = np.sort(np.concatenate((by_class, stationary)), axis=0)[classes]
-    shift = np.clip(shift, by_class.max(axis=0) - upper, by_class.min(axis=0) - lower)
-    return np.clip(by_class - shift, lower, upper).ravel()

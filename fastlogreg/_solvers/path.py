@@ -1,18 +1,18 @@
 """Fits with a lasso or bounds, alone or along a path of strengths."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from .._data.protocol import Data
 from .._kernels.penalty import LASSO
 from .._types import Floats
-from .objective import Monitor, Objective, Point, Result, StopReason
+from .objective import Monitor, Objective, Point, Result
 from .penalty import Penalty
 from .proximal import prefers_matrix
 from .route import solve
-from .segments import Traced, in_segments, suits_segments
-from .working_set import WorkingSet
+from .segments import in_segments, suits_segments
+from .working_set import Limits, Traced, WorkingSet, point_by_point
 
 # Smaller problems gain less from a sample than its Python costs.
 _SAMPLED_ELEMENTS = 2_000_000
@@ -23,11 +23,6 @@ _SAMPLE_ACCURACY = 0.2
 _LEVEL = 1e-14
 
 
-def _for_steps(count: int) -> Monitor:
-    steps = iter(range(count))
-    return lambda _: "max_iter" if next(steps, None) is None else None
-
-
 def first_point(data: Data, penalty: Penalty, init: Floats | None) -> Point:
     """The loss at the best of the null model and `init`, or else a sample's optimum."""
     loss, size = Objective(data, 0.0), len(data.columns.scale)
@@ -36,7 +31,9 @@ def first_point(data: Data, penalty: Penalty, init: Floats | None) -> Point:
         if sample is not None and prefers_matrix(sample):
             rough = WorkingSet(sample, first_point(sample, penalty, None), in_memory=False)
             tol = _SAMPLE_ACCURACY * size / sample.n_rows
-            found = rough.minimise(penalty, tol, _for_steps(_MAX_SAMPLE_STEPS), careful=False)
+            found = rough.minimise(
+                penalty, tol, Limits(tol, _MAX_SAMPLE_STEPS).recording([]), careful=False
+            )
             init = found.point.parameters
     null, value = data.null_model()
     inside = penalty.feasible(null, data.columns)
@@ -62,43 +59,24 @@ def top_of_path(data: Data, penalty: Penalty, max_iter: int) -> tuple[Point, Flo
     pinned = penalty.pinned()
     solver = WorkingSet(data, first_point(data, pinned, None))
     if (pinned.excess(solver.point, data.features.center) * data.features.scale).max() > _LEVEL:
-        solver.minimise(pinned, 0.0, _for_steps(max_iter), careful=True)
+        solver.minimise(pinned, 0.0, Limits(0.0, max_iter).recording([]), careful=True)
     slopes = penalty.at(0.0, 0.0).excess(solver.point, data.features.center)[1:]
     factors = penalty.terms[LASSO, 1 : penalty.width]
     return solver.point, np.where((slopes > 0) & (factors > 0), slopes / factors, 0.0)
 
 
 def follow_path(
-    data: Data,
-    penalties: Sequence[Penalty],
-    start: Point,
-    tol: float,
-    max_iter: int,
-    on_step: Callable[[], None],
+    data: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
 ) -> Iterator[Traced]:
     """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
-
-    def follow(data: Data, penalties: Sequence[Penalty], start: Point) -> Iterator[Traced]:
-        def monitor(point: Point) -> StopReason | None:
-            history.append(point.value)
-            on_step()
-            return "max_iter" if len(history) > max_iter else None
-
-        smooth = penalties[0].is_smooth and not prefers_matrix(data)
-        solver, parameters, known = WorkingSet(data, start), start.parameters, -1
+    if suits_segments(data, penalties, limits.tol):
+        yield from in_segments(data, penalties, start, limits)
+    elif not penalties[0].is_smooth or prefers_matrix(data):
+        yield from point_by_point(data, penalties, start, limits)
+    else:
         for penalty in penalties:
             history: list[float] = []
-            if smooth:
-                result = solve(data, penalty.ridges, parameters, tol, monitor)
-                parameters = result.point.parameters
-            else:
-                # Whether an optimum exists depends on which columns are loose, and on nothing else.
-                changed = known < 0 or not penalty.l1 + penalty.l2
-                loose = len(penalty.loose_features()) if changed else known
-                result = solver.minimise(penalty, tol, monitor, careful=loose > max(0, known))
-                known = loose
+            monitor = limits.recording(history)
+            result = solve(data, penalty.ridges, start.parameters, limits.tol, monitor)
+            start = result.point
             yield result, history
-
-    if suits_segments(data, penalties, tol):
-        return in_segments(data, penalties, start, (tol, max_iter), follow)
-    return follow(data, penalties, start)

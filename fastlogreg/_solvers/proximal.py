@@ -19,8 +19,10 @@ from .separation import bounded_runaway
 # cycle of a pass; up to the third, its factor must be cheap too. Beyond that there is none.
 _CHEAP_MATRIX, _QUICK_FACTOR, _LARGEST_MATRIX = 300, 640, 4096
 _ENTRIES_PER_CYCLE, _CUBE_PER_CYCLE = 3, 200
+# Sparse columns descend quickly, so a matrix that serves one strength alone must be smaller still.
+_LONE_SPARSE_SHARE = 0.15
 # Up to this size, a matrix takes over once a step without it has cost as much.
-_BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 200e3
+_BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 50e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
 # Slow gains shrink the allowed one, down to this share.
@@ -43,10 +45,11 @@ _POLISHED_ELEMENTS = 500_000
 _MAX_IDLE = 400
 
 
-def prefers_matrix(data: Data) -> bool:
+def prefers_matrix(data: Data, *, on_path: bool = True) -> bool:
     size, cycles = len(data.columns.scale), data.pass_cycles()
     quick = size <= _QUICK_FACTOR or size**3 <= min(_CUBE_PER_CYCLE * cycles, _LARGEST_MATRIX**3)
-    return size <= _CHEAP_MATRIX or (quick and size**2 <= _ENTRIES_PER_CYCLE * cycles)
+    entries = _ENTRIES_PER_CYCLE * (1 if on_path or not data.sparse else _LONE_SPARSE_SHARE)
+    return size <= _CHEAP_MATRIX or (quick and size**2 <= entries * cycles)
 
 
 def _passes_for_matrix(data: Data) -> float:
@@ -60,13 +63,13 @@ def _passes_for_matrix(data: Data) -> float:
 class ProximalNewton:
     """Works on every column of its data. Its model lasts from one penalty to the next."""
 
-    def __init__(self, data: Data, point: Point, *, in_memory: bool = True) -> None:
+    def __init__(self, data: Data, point: Point, *, in_memory: bool, on_path: bool) -> None:
         """`point` holds the loss and its gradient, with no penalty."""
         self.data, self.point, self._loss = data, point, Objective(data, 0.0)
         self.separating: Floats | None = None
         self._model: MatrixModel | ColumnModel = (
             ColumnModel(cast("SelectableData", data))
-            if in_memory and not prefers_matrix(data)
+            if in_memory and not prefers_matrix(data, on_path=on_path)
             else MatrixModel(data)
         )
         self._built_at: Floats | None = None
@@ -146,13 +149,13 @@ class ProximalNewton:
         """Returns whether it got within `tol`, and any other reason to stop, as `monitor` gave it.
 
         A `careful` fit checks that its model is current and that an optimum exists. With a `share`,
-        it ends unchecked once that share of its first gain is left.
+        it ends unchecked after a step that gains that share of its first.
         """
         value, idle, steps, floor, last_gain = penalty.objective(self.point), 0, 0, 0.0, math.inf
         while True:
             allowed = max(tol, ROUNDING) * value
-            target, gain = self._aim(penalty, max(allowed, floor) / SAFETY)
-            if share and (gain <= floor or SAFETY * gain <= allowed):
+            target, gain = self._aim(penalty, allowed / SAFETY)
+            if share and SAFETY * gain <= allowed:
                 return False, stop_reason
             floor = floor or (share * gain if gain < math.inf else 0.0)
             if (careful or self.separating is not None) and value * self.data.n_rows < 0.5:
@@ -181,6 +184,8 @@ class ProximalNewton:
                 continue
             before, value = value, penalty.objective(self.point)
             stop_reason = monitor(Point(self.point.parameters, value, self.point.gradient))
+            if share and gain <= floor:
+                return False, stop_reason
             idle = (idle + 1) * (value >= before * (1 - ROUNDING))
             if idle > _MAX_IDLE:
                 stop_reason = stop_reason or "stalled"

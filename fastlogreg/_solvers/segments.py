@@ -4,7 +4,9 @@ Each segment is solved on the likeliest columns. One product then checks all its
 all columns, which on a wide X costs far less than a pass for each.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import bisect
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from .._data.protocol import Data, TwoClassData, places_of
 from .._kernels.active_set import WORK_ROWS
 from .._kernels.newton import NEARLY_POLISHED
-from .._kernels.penalty import first_violation
+from .._kernels.penalty import first_violations
 from .._kernels.small_path import small_path
 from .._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
 from .._linalg import PRECISION, gram_row_cycles, padded_widths
@@ -21,48 +23,61 @@ from .matrix_model import DAMPING
 from .objective import ROUNDING, Objective, Point, Result
 from .penalty import Penalty
 from .proximal import SAFETY, SLOPE_ALLOWANCE
-from .working_set import most_pressing, nonzero_features
+from .working_set import Limits, Traced, most_pressing, nonzero_features, point_by_point
 
-Traced = tuple[Result, list[float]]
-# Solves each penalty in turn, from a point that holds the loss and its gradient.
-Follower = Callable[[Data, Sequence[Penalty], Point], Iterator[Traced]]
-
-_POINTS = 16
+# Points in a segment, and in a compiled call on all columns, for which Ctrl-C must wait.
+_POINTS, _MOST_POINTS = 16, 128
 # The residuals of a segment stay in cache up to this many rows.
 _MOST_ROWS = 8192
-# A segment's columns: a multiple of the non-zero ones, and some more. A small one has a Hessian
-# over them all at each step, so it takes fewer.
-_SMALL_SET, _WIDE_SET = (2, 24), (2, 300)
-# Small sets need room to grow. A pass over one column in this many costs little beside the check.
-_SMALL_ROOM, _WIDE_SHARE = 100, 12
-# Up to this cost, a Hessian at every step beats the general solver's Python.
-_SMALL_HESSIAN = 250e3
-_MAX_STEPS, _PANEL_ROWS = 12, 128
+# A segment's columns: a multiple of the non-zero ones, and some spare. A pass over one column in
+# twelve costs little beside the check, but few rows leave room for few to enter.
+_SET_MULTIPLE, _LEAST_SPARE, _SPARE_SHARE, _SPARE_PER_ROW = 2, 150, 1 / 12, 4
+# Up to these costs of a Hessian, the compiled loop beats the general solver's Python: on a path,
+# where one serves for several points, and on one fit.
+_SMALL_HESSIAN, _ONE_FIT_SHARE = 6e6, 0.5
+# The Hessian takes in about this many parameters for each that is not zero, and a few.
+_CHOSEN_MULTIPLE, _CHOSEN_SPARE = 1.5, 24
+# A Hessian costs as much as this many corrections, and this many more for each of its parameters.
+_PATIENCE = 3, 0.05
+_MAX_STEPS, _PANEL_ROWS = 16, 128
 _NO_GRADIENT = np.empty(0)
 
 
-def _is_small(n_rows: int, n_features: int) -> bool:
-    return n_rows * gram_row_cycles(n_features, False) + 10 * n_features**2 <= _SMALL_HESSIAN
+def _hessian_cycles(n_rows: int, size: int) -> float:
+    return n_rows * gram_row_cycles(size, False) + size**2 * (10 + size / 10)
+
+
+def _likely_size(parameters: Floats) -> int:
+    return int(_CHOSEN_MULTIPLE * np.count_nonzero(parameters)) + _CHOSEN_SPARE
+
+
+def _is_small(data: Data) -> bool:
+    return _hessian_cycles(data.n_rows, data.n_features) <= _SMALL_HESSIAN
 
 
 def suits_segments(data: Data, penalties: Sequence[Penalty], tol: float) -> bool:
     if data.n_outputs > 1 or len(penalties[-1].loose_features()) or tol < 1e3 * ROUNDING:
         return False
     wide = not data.sparse and data.n_rows <= min(_MOST_ROWS, data.n_features)
-    return _is_small(data.n_rows, data.n_features) or (wide and penalties[-1].l1 > 0)
+    return _is_small(data) or (wide and penalties[-1].l1 > 0)
 
 
 def _solve_small(
-    data: TwoClassData, penalties: Sequence[Penalty], start: Floats, tol: float, max_iter: int
+    data: TwoClassData, penalties: Sequence[Penalty], start: Floats, limits: Limits
 ) -> list[Traced]:
     """As many of the points as plain Newton steps reach."""
     (X, labels, weights, offsets), columns = data.arrays(), data.columns
     size, total = 1 + data.n_features, data.total_weight
-    width, stride = padded_widths(size, np.float64)
+    room = 1 + bisect.bisect(
+        range(1, size), _SMALL_HESSIAN, key=partial(_hessian_cycles, data.n_rows)
+    )
+    width, stride = padded_widths(room, np.float64)
+    patience = _PATIENCE[0] + _PATIENCE[1] * _likely_size(start)
+    allowed = limits.tol / SAFETY, 2 * SLOPE_ALLOWANCE * limits.tol
     path = np.zeros((1 + len(penalties), size))
     path[0] = start
     path[0, 0] += (start * columns.center).sum()
-    values = np.full((len(penalties), 1 + min(max_iter, _MAX_STEPS)), np.nan)
+    values = np.full((len(penalties), 1 + min(limits.max_iter, _MAX_STEPS)), np.nan)
     count = small_path(
         X - columns.center[1:],
         labels,
@@ -71,18 +86,18 @@ def _solve_small(
         offsets,
         penalties[0].terms,
         np.array([(each.l1, each.l2) for each in penalties]) * total,
-        np.array([DAMPING * PRECISION[np.float64], tol / SAFETY, 2 * SLOPE_ALLOWANCE * tol]),
+        np.array([DAMPING * PRECISION[np.float64], *allowed, patience]),
         np.array([np.zeros(size), np.ones(size), columns.scale]),
-        np.arange(data.n_rows),
+        np.empty(room, np.int64),
         np.empty(size, np.int64),
         np.empty((1, data.n_rows)),
-        np.empty((3, size)),
+        np.zeros((8, size)),
         np.zeros((min(_PANEL_ROWS, data.n_rows), stride)),
-        np.empty((width, width)),
-        np.empty((size, size)),
-        np.empty((size, size)),
-        np.zeros((WORK_ROWS, size)),
-        np.zeros((2, GRADIENT + size + PADDING)),
+        np.empty(width * width),
+        np.empty(room * room),
+        np.empty((room, room)),
+        np.zeros((WORK_ROWS, room)),
+        np.zeros((4, GRADIENT + size + PADDING)),
         path,
         values,
     )
@@ -100,75 +115,63 @@ def _solve_small(
 
 def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
     """One fit to rounding, if it is small and needs no more than plain Newton steps."""
-    if data.n_outputs > 1 or not _is_small(data.n_rows, data.n_features):
-        return None
-    if len(penalty.loose_features()):
+    small = _hessian_cycles(data.n_rows, data.n_features) <= _ONE_FIT_SHARE * _SMALL_HESSIAN
+    if data.n_outputs > 1 or not small or len(penalty.loose_features()):
         return None
     start = penalty.feasible(data.null_model()[0], data.columns)
-    solved = _solve_small(cast("TwoClassData", data), [penalty], start, NEARLY_POLISHED, max_iter)
+    solved = _solve_small(
+        cast("TwoClassData", data), [penalty], start, Limits(NEARLY_POLISHED, max_iter)
+    )
     return solved[0] if solved else None
 
 
 def _solve(
-    data: TwoClassData,
-    penalties: Sequence[Penalty],
-    start: Floats,
-    limits: tuple[float, int],
-    follow: Follower,
+    data: TwoClassData, penalties: Sequence[Penalty], start: Floats, limits: Limits
 ) -> list[Traced]:
     """The first of the points, if not all."""
-    if _is_small(data.n_rows, data.n_features):
-        if solved := _solve_small(data, penalties, start, *limits):
+    if _hessian_cycles(data.n_rows, min(data.n_features, _likely_size(start))) <= _SMALL_HESSIAN:
+        if solved := _solve_small(data, penalties, start, limits):
             return solved
         penalties = penalties[:1]
-    return list(follow(data, penalties, Objective(data, 0.0).at(start)))
+    return list(point_by_point(data, penalties, Objective(data, 0.0).at(start), limits))
 
 
 def in_segments(
-    whole: Data,
-    penalties: Sequence[Penalty],
-    start: Point,
-    limits: tuple[float, int],
-    follow: Follower,
+    whole: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
 ) -> Iterator[Traced]:
-    """`limits` is the tolerance and the most steps, which `follow` keeps too."""
     data, parameters = cast("TwoClassData", whole), start.parameters
-    if _is_small(data.n_rows, data.n_features):
+    if _is_small(data):
         while penalties:
-            yield from (solved := _solve(data, penalties, parameters, limits, follow))
+            yield from (solved := _solve(data, penalties[:_MOST_POINTS], parameters, limits))
             penalties, parameters = penalties[len(solved) :], solved[-1][0].point.parameters
         return
 
     columns, width = data.features, data.features.width
-    gradient, missed = start.gradient - columns.center * start.gradient[0], np.zeros(width - 1)
-    gradient[0], failures = 0.0, 0
+    gradient = start.gradient - columns.center * start.gradient[0]
+    gradient[0], missed, failures = 0.0, np.zeros(width - 1, bool), 0
+    spare = max(_LEAST_SPARE, min(int(_SPARE_SHARE * width), _SPARE_PER_ROW * data.n_rows))
     while penalties:
         segment = penalties[:_POINTS]
-        excess = (
-            segment[-1].excess(Point(parameters, 0.0, gradient), columns.center) * columns.scale
-        )
+        excess = segment[-1].excess(Point(parameters, 0.0, gradient), columns.center)
+        excess *= columns.scale
         kept = nonzero_features(parameters, width)
         count = int(np.count_nonzero(kept))
-        size = _SMALL_SET[0] * count + _SMALL_SET[1]
-        if not _is_small(data.n_rows, max(size, _SMALL_ROOM)):
-            size = _WIDE_SET[0] * count + max(_WIDE_SET[1], width // _WIDE_SHARE)
+        size = _SET_MULTIPLE * count + spare
         # Those that the last segment missed come first. A segment that fails at once doubles.
-        excess[1:][missed > 0] = np.finfo(np.float64).max
+        excess[1:][missed] = np.finfo(np.float64).max
         features = most_pressing(excess[1:], kept, size << failures)
         part, places = cast("TwoClassData", data.select(features)), places_of(features, width, 1)
         unit = segment[0].select(features)
         solved = _solve(
-            part,
-            [unit.at(each.l1, each.l2) for each in segment],
-            parameters[places],
-            limits,
-            follow,
+            part, [unit.at(each.l1, each.l2) for each in segment], parameters[places], limits
         )
 
         slopes = data.column_slopes(part.residuals([each.point.parameters for each, _ in solved]))
-        missed[:], missed[features] = 0.0, -1.0
         l1s = np.array([each.l1 for each in segment[: len(solved)]])
-        passed = first_violation(segment[0].terms, l1s, slopes, missed)
+        firsts = np.full(width - 1, float(len(solved)))
+        first_violations(segment[0].terms, l1s, slopes, firsts)
+        firsts[features] = len(solved)
+        missed, passed = firsts < len(solved), int(firsts.min())
         for result, history in solved[:passed]:
             parameters = np.zeros(width)
             parameters[places] = result.point.parameters

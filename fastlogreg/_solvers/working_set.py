@@ -2,6 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -22,8 +25,28 @@ _GROWING_ROUND, _GROWTH = 3, 1.25
 _MOST_COLUMNS = 0.6
 # So does one with that share of the entries, if it is too large ever to shrink to a matrix.
 _LARGE_SET = 10_000
-# While more columns may join, a set is solved until this share of its first gain is left.
-_ROUGH_SHARE = 1e-3
+# While more columns may join, a set is solved until a step gains this share of its first.
+_ROUGH_SHARE = 2e-2
+
+
+Traced = tuple[Result, list[float]]
+
+
+@dataclass(slots=True)
+class Limits:
+    """What holds for each point of a path."""
+
+    tol: float
+    max_iter: int
+    on_step: Callable[[], None] = lambda: None
+
+    def recording(self, history: list[float]) -> Monitor:
+        def monitor(point: Point) -> StopReason | None:
+            history.append(point.value)
+            self.on_step()
+            return "max_iter" if len(history) > self.max_iter else None
+
+        return monitor
 
 
 def most_pressing(excess: Floats, kept: Array, size: int) -> Array:
@@ -43,9 +66,12 @@ def nonzero_features(parameters: Floats, width: int) -> Array:
 class WorkingSet:
     """The set and its solver last from one penalty to the next."""
 
-    def __init__(self, data: Data, point: Point, *, in_memory: bool = True) -> None:
+    def __init__(
+        self, data: Data, point: Point, *, in_memory: bool = True, on_path: bool = False
+    ) -> None:
         """`point` holds the loss and its gradient, with no penalty."""
         self.data, self.point, self._in_memory = data, point, in_memory
+        self._newton = partial(ProximalNewton, in_memory=in_memory, on_path=on_path)
         self.separating: Floats | None = None
         self._solver: ProximalNewton | None = None
         self._features = self._places = np.empty(0, np.int64)
@@ -64,7 +90,7 @@ class WorkingSet:
         tall = data.n_rows > data.n_features
         selects = penalty.l1 and self._in_memory
         if size >= data.n_features * (_MOST_COLUMNS if tall else 1) or not selects:
-            return ProximalNewton(data, point, in_memory=self._in_memory)
+            return self._newton(data, point)
         self._features = most_pressing(excess, kept, size)
         places = self._places = places_of(self._features, penalty.width, data.n_outputs)
         self._part = penalty.select(self._features)
@@ -74,8 +100,8 @@ class WorkingSet:
         part = cast("SelectableData", data).select(self._features)
         if size > _LARGE_SET and part.n_entries > _MOST_COLUMNS * data.n_entries:
             del part
-            return ProximalNewton(data, point)
-        return ProximalNewton(part, start)
+            return self._newton(data, point)
+        return self._newton(part, start)
 
     def _spread(self, values: Floats) -> Floats:
         whole = np.zeros(len(self.point.parameters))
@@ -139,3 +165,17 @@ class WorkingSet:
 
     def _with_penalty(self, penalty: Penalty) -> Point:
         return Point(self.point.parameters, penalty.objective(self.point), self.point.gradient)
+
+
+def point_by_point(
+    data: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
+) -> Iterator[Traced]:
+    """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
+    solver, known = WorkingSet(data, start, on_path=True), -1
+    for penalty in penalties:
+        # Whether an optimum exists depends on which columns are loose, and on nothing else.
+        changed = known < 0 or not penalty.l1 + penalty.l2
+        loose = len(penalty.loose_features()) if changed else known
+        history: list[float] = []
+        monitor, careful, known = limits.recording(history), loose > max(0, known), loose
+        yield solver.minimise(penalty, limits.tol, monitor, careful=careful), history
