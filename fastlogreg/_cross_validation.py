@@ -19,7 +19,7 @@ from ._progress import Progress
 from ._scores import SCORES, held_out_scores
 from ._storages import Given, require_in_memory
 from ._types import Floats, MatrixLike
-from ._warnings import warn_once
+from ._warnings import one_of_each, restated
 
 _CHOICES = ("best", "one_standard_error")
 # Default strengths are stretched while their last tenth gains this share of the score.
@@ -94,6 +94,7 @@ def _search(
     shape: PenaltyShape,
     scoring: str,
     bar: Progress,
+    warned: list[Any],
 ) -> tuple[RegularizationPath, Floats, Floats, Floats]:
     """The path on all rows, each fold's scores, their means and those means' errors."""
     data, (score, sign), attempts = cast("InMemoryData", problem.data), SCORES[scoring], 0
@@ -110,7 +111,7 @@ def _search(
         scores, errors = _summarise(np.array(rows), np.array(weights), scoring)
         if attempts > _MAX_EXTENSIONS or not (_improving(sign * scores) and tracer.extend()):
             return path, np.array(rows), scores, errors
-        del path, strongest
+        del path, strongest, warned[:]
 
 
 def fit_cv(
@@ -156,14 +157,16 @@ def fit_cv(
         if not (isinstance(value, str) and value in valid):
             raise ValueError(f"{name} must be one of {list(valid)}, not {value!r}.")
     sign = SCORES[scoring][1]
-    tracer = PathTracer(l1_ratio, strengths, min_ratio, tol)
+    tracer = PathTracer(l1_ratio, strengths, min_ratio, tol, starts_strong=True)
     given = Given(X, y, sample_weight, class_weight, offset)
-    with Progress(progress, "fit_cv", "fit") as bar:
+    with restated(one_of_each) as warned, Progress(progress, "fit_cv", "fit") as bar:
         problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
         problem.on_step = bar.refresh
         shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
         splitter = Splitter(problem, given, folds, seed)
-        path, fold_scores, scores, errors = _search(problem, splitter, tracer, shape, scoring, bar)
+        path, fold_scores, scores, errors = _search(
+            problem, splitter, tracer, shape, scoring, bar, warned
+        )
         best, cautious = int(np.argmin(sign * scores)), choose == "one_standard_error"
         if cautious and np.isnan(errors[best]):
             raise ValueError("choose='one_standard_error' needs two folds that can be scored.")
@@ -179,8 +182,7 @@ def fit_cv(
             )
             tol = problem.default_tol if tol is None else min(tol, problem.default_tol)
             result = solve_problem(problem, penalty, path.models[chosen], tol)
-        model = problem.model(result, held=tracer.warnings)
-    warn_once(tracer.warnings)
+        model = problem.model(result)
     return CrossValidation(
         model=model,
         strength=strength,

@@ -11,16 +11,12 @@ from ._data.in_memory import InMemoryData
 from ._data.rows import Outcomes, class_sums
 from ._data.table import NOTHING, part
 from ._inputs import as_array, as_count, is_missing, one_per_row, optional_per_row, require_aligned
-from ._labels import class_factors
+from ._labels import class_factors, with_ghosts
 from ._problem import Problem
 from ._storages import Given
 from ._types import Array, Floats
 
 Folds = int | Iterable[Any] | Any
-
-# A class that a fold does not train on keeps this share of the weight. It then has a finite
-# intercept and next to no chance, and moves the fit by far less than its tolerance.
-_GHOST_SHARE = 1e-9
 
 
 @dataclass(slots=True)
@@ -123,20 +119,14 @@ class Splitter:
         if not (seen := totals > 0).any():
             raise ValueError("folds has a split whose training rows have no weight.")
         if self._class_weight is not None or not seen.all():
-            factors = seen.astype(np.float64)
-            if isinstance(self._class_weight, str):
-                factors[seen] = class_factors("balanced", [], totals[seen].tolist())
-            elif self._class_weight is not None:
-                factors *= class_factors(self._class_weight, classes.tolist(), [])
+            chosen = {} if self._class_weight is None else self._class_weight
+            factors = seen * class_factors(chosen, classes.tolist(), totals.tolist())
             by_row = factors[np.ceil(labels).astype(np.intp)]
             weights, test_weights = weights * by_row, test_weights * by_row[test]
             if not seen.all():
                 test_weights *= seen.sum() > 1
-                ghosts = part(data.outcomes.weights, slice(0, len(labels)))
-                ghosts = (by_row == 0) * (1.0 if ghosts is NOTHING else ghosts)
-                if not ghosts.any():  # proportions, whose training rows are all 1
-                    ghosts = (labels < 1).astype(np.float64)
-                weights += ghosts * (_GHOST_SHARE * weights.sum() / ghosts.sum())
+                usable = part(data.outcomes.weights, slice(0, len(labels)))
+                weights = with_ghosts(labels, weights, ~seen, usable)
             totals = class_sums(labels, weights, len(classes))
         outcomes = Outcomes(labels, weights, data.outcomes.offsets, tuple(totals.tolist()))
         fold: Any = type(data)(data.table, outcomes, data.fit_intercept, data.n_threads)

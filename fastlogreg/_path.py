@@ -1,6 +1,8 @@
 """`fit_path`: the optimum at each of many strengths."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +11,17 @@ from ._data.protocol import Data
 from ._inputs import as_count, as_number, as_ratio, as_real
 from ._labels import ClassWeight
 from ._model import Model
+from ._path_models import PathModels
 from ._penalties import PenaltyShape
 from ._problem import Bounds, Problem
 from ._progress import Progress
 from ._solvers.objective import Point
 from ._solvers.path import first_point, follow_path, top_of_path
 from ._solvers.penalty import Penalty
+from ._solvers.working_set import Limits
 from ._storages import Given, require_in_memory
 from ._types import Floats, MatrixLike
-from ._warnings import ConvergenceWarning, warn_once
+from ._warnings import one_of_each, restated
 
 PATH_TOL = 1e-7
 # A ridge zeroes nothing, so its path starts where a lasso of this share would.
@@ -29,6 +33,9 @@ _ONE_SCALE = 10.0
 # The usual column is at this quantile of the spreads. In its own spreads, a column without outliers
 # has a slope under the next figure, and a curvature over the last.
 _USUAL, _STEEPEST, _LEAST_CURVATURE = 0.25, 0.5, 0.1
+# In squared spreads, a ridge under the first figure hardly shrinks a column, and the second all but
+# zeroes it.
+_WEAK_RIDGE, _STRONG_RIDGE = 0.25, 100.0
 _LEAST_RATIO, _EXTENSION = 1e-200, 1e-2
 
 
@@ -36,14 +43,18 @@ _LEAST_RATIO, _EXTENSION = 1e-200, 1e-2
 class RegularizationPath:
     """A model for each strength s, with l1 = s * l1_ratio and l2 = s * (1 - l1_ratio).
 
-    `coefs` and `intercepts` stack those of the `models`.
+    `coefs` and `intercepts` stack those of the `models`. Unused features take no memory until
+    `coefs` is read.
     """
 
     strengths: Floats
     l1_ratio: float
-    coefs: Floats
     intercepts: Floats
-    models: tuple[Model, ...]
+    models: PathModels
+
+    @cached_property
+    def coefs(self) -> Floats:
+        return self.models.coefs(slice(None))
 
     def __repr__(self) -> str:
         first, last = self.strengths[[0, -1]]
@@ -62,14 +73,17 @@ class PathTracer:
         strengths: int | ArrayLike,
         min_ratio: float | None,
         tol: float | None,
+        *,
+        starts_strong: bool = False,
     ) -> None:
+        """With `starts_strong`, a default ridge path begins high enough for any units."""
+        self._starts_strong = starts_strong and min_ratio is None
         self.l1_ratio = as_ratio("l1_ratio", l1_ratio)
         self._tol = PATH_TOL if tol is None else as_number("tol", tol, least=0)
         self._min_ratio = None if min_ratio is None else as_number("min_ratio", min_ratio)
         if self._min_ratio is not None and not 0 < self._min_ratio <= 1:
             raise ValueError(f"min_ratio must be over 0 and at most 1, but is {min_ratio}.")
         self.strengths: Floats | None = None
-        self.warnings: list[ConvergenceWarning] = []
         self.count: int
         self._chooses = False
         if isinstance(strengths, int | np.integer):
@@ -87,8 +101,8 @@ class PathTracer:
             raise ValueError("min_ratio needs a count of strengths, but they are given.")
         self.count = len(given)
 
-    def _default_bottom(self, data: Data, unit: Penalty, leaving: Floats) -> float:
-        """The last strength, over the total weight: where the usual column is nearly free."""
+    def _default_range(self, data: Data, unit: Penalty, leaving: Floats) -> tuple[float, float]:
+        """The first and last strengths over the total weight. The usual column ends nearly free."""
         ratio = _TALL_RATIO if data.n_rows > data.n_features else _WIDE_RATIO
         top, scale = leaving.max(), data.features.scale[1:]
         lassos, ridges = (each[1 : unit.width] for each in (unit.lassos, unit.ridges))
@@ -97,20 +111,23 @@ class PathTracer:
         steepest = min(_STEEPEST, (leaving * lassos * scale).max())
         usual = steepest * np.quantile(1 / (scale * lassos)[counted], _USUAL)
         bottom = ratio * (usual if top > _ONE_SCALE * usual else top)
+        top /= max(self.l1_ratio, _LEAST_L1_RATIO)
         if self.l1_ratio == 1:
-            return bottom
+            return top, bottom
         # A ridge acts against the curvature, which goes as the square of the units.
-        curvature = _LEAST_CURVATURE * np.quantile(1 / (scale * scale * ridges)[counted], _USUAL)
-        return min(bottom, ratio * curvature / (1 - self.l1_ratio))
+        small, large = np.quantile(1 / (scale * scale * ridges)[counted], (_USUAL, 1 - _USUAL))
+        if self._starts_strong and self.l1_ratio < _LEAST_L1_RATIO and top < _WEAK_RIDGE * large:
+            top = _STRONG_RIDGE * large
+        return top, min(bottom, ratio * _LEAST_CURVATURE * small / (1 - self.l1_ratio))
 
     def _descend_from_top(self, problem: Problem, unit: Penalty) -> Point:
-        data, share = problem.data, max(self.l1_ratio, _LEAST_L1_RATIO)
+        data = problem.data
         start, leaving = top_of_path(data, unit, problem.max_iter)
         # Where no column would ever leave zero, any strengths give the same model.
-        top, ratio = 1.0, _WIDE_RATIO
-        if leaving.any():
-            top = leaving.max() / share
-            ratio = max(self._default_bottom(data, unit, leaving) / top, _LEAST_RATIO)
+        top, bottom = (
+            self._default_range(data, unit, leaving) if leaving.any() else (1.0, _WIDE_RATIO)
+        )
+        ratio = max(bottom / top, _LEAST_RATIO)
         ratios = np.geomspace(1.0, self._min_ratio or ratio, self.count)
         self.strengths = top * data.total_weight * ratios
         return start
@@ -120,7 +137,6 @@ class PathTracer:
         if not self._chooses or self.strengths is None:
             return False
         self.strengths = self.strengths * np.geomspace(1.0, _EXTENSION, self.count)
-        self.warnings.clear()
         return True
 
     def trace(
@@ -147,25 +163,18 @@ class PathTracer:
             ]
             problem.levels_classes = penalties[0].is_smooth
             start = start or first_point(data, penalties[0], problem.start(init))
+            limits = Limits(self._tol, problem.max_iter, progress.refresh)
+            results = follow_path(data, penalties, start, limits)
 
-            # By feature, as a `Model` holds them.
-            coefs = np.empty((self.count, data.n_features, data.n_outputs)).transpose(0, 2, 1)
-            coefs, models = coefs[:, 0] if data.n_outputs == 1 else coefs, {}
-            results = follow_path(
-                data, penalties, start, self._tol, problem.max_iter, progress.refresh
-            )
-            for at, (result, history) in zip(order, results, strict=True):
-                problem.history = history
-                models[at] = problem.model(result, coefs[at], self.warnings)
-                progress.advance()
-        ordered = tuple(models[at] for at in range(self.count))
-        intercepts = np.array([model.intercept for model in ordered])
+            def found() -> Iterator[tuple[int, Model]]:
+                for at, (result, history) in zip(order, results, strict=True):
+                    problem.history = history
+                    yield at, problem.model(result)
+                    progress.advance()
+
+            models = PathModels(found(), data.n_features)
         return RegularizationPath(
-            strengths=strengths,
-            l1_ratio=self.l1_ratio,
-            coefs=coefs,
-            intercepts=intercepts,
-            models=ordered,
+            strengths=strengths, l1_ratio=self.l1_ratio, intercepts=models.intercepts, models=models
         )
 
 
@@ -205,11 +214,10 @@ def fit_path(
     require_in_memory(X, "fit_path")
     tracer = PathTracer(l1_ratio, strengths, min_ratio, tol)
     given = Given(X, y, sample_weight, class_weight, offset)
-    with Progress(progress, "fit_path", "fit") as bar:
+    with restated(one_of_each), Progress(progress, "fit_path", "fit") as bar:
         bar.total = tracer.count
         problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
         path = tracer.trace(
             problem, PenaltyShape(problem, penalty_factor, scale_penalty, bounds), bar
         )
-    warn_once(tracer.warnings)
     return path

@@ -6,12 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ._data.in_memory import InMemoryData, table_for
+from ._data.selection import select_columns
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import NOTHING, part
 from ._functions import log_loss
 from ._kernels.sweep import MARGINS
 from ._kernels.vectors import dot
 from ._path import RegularizationPath
+from ._path_models import PathModels
 from ._threads import map_slices
 from ._types import Array, Floats
 
@@ -55,15 +57,18 @@ SCORES: dict[str, tuple[Score, int]] = {
 }
 
 
-def _margins(data: InMemoryData, rows: Array, intercepts: Floats, coefs: Floats) -> Floats:
+def _margins(data: InMemoryData, rows: Array, models: PathModels, group: slice) -> Floats:
     """By model, row and output, from one read of those rows."""
-    shape = len(coefs), data.n_outputs
+    intercepts, used = models.intercepts[group], models.used
+    shape = len(intercepts), data.n_outputs
     out = np.empty((shape[0], len(rows), shape[1]))
-    parameters = intercepts.ravel(), coefs.reshape(math.prod(shape), data.n_features)
+    coefs = models.values[group].swapaxes(1, -1).reshape(math.prod(shape), len(used))
 
     def fill(run: slice) -> None:
         table = table_for(data.table.X[rows[run]], 1)
-        values = SoftmaxSweep(table, MARGINS, parameters).values()
+        if len(used) < data.n_features:
+            table = select_columns(table, used)
+        values = SoftmaxSweep(table, MARGINS, (intercepts.ravel(), coefs)).values()
         out[:, run] = values.reshape(-1, *shape).transpose(1, 0, 2)
 
     # Each run lays out the coefficients anew, so it has at least as many entries of X.
@@ -82,9 +87,9 @@ def held_out_scores(
     scores = np.full(len(path.strengths), math.nan)
     if len(rows):
         labels = part(data.outcomes.labels, slice(0, data.n_rows))[rows]
-        step = max(1, _GROUP_VALUES // (max(len(rows), data.n_features) * data.n_outputs))
+        step = max(1, _GROUP_VALUES // (max(len(rows), len(path.models.used)) * data.n_outputs))
         for first in range(0, len(scores), step):
             group = slice(first, first + step)
-            margins = _margins(data, rows, path.intercepts[group], path.coefs[group])
+            margins = _margins(data, rows, path.models, group)
             scores[group] = [score(each, labels, weights) for each in margins]
     return scores

@@ -209,3 +209,13 @@ def test_default_strengths_are_stretched_while_the_score_improves():
     short, found = flr.fit_cv(X, y, strengths=20, min_ratio=1e-2), flr.fit_cv(X, y, strengths=20)
     assert found.path.strengths[0] == short.path.strengths[0]
     assert found.scores.min() < short.scores.min() / 10
+
+
+@pytest.mark.parametrize("unit", [1e4, 1e9])
+def test_a_ridge_search_finds_the_same_model_in_any_units(unit):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 80))
+    y = X[:, 0] + rng.logistic(size=120) > 0
+    plain, large = (flr.fit_cv(each, y, l1_ratio=0, strengths=40) for each in (X, X * unit))
+    assert large.scores.min() == pytest.approx(plain.scores.min(), rel=2e-3)
+    assert large.strength / unit**2 == pytest.approx(plain.strength, rel=0.5)

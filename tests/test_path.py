@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from optimality import Judge
 from penalised_cases import correlated, draw_labels, problem
+from scipy import sparse
 
 import fastlogreg as flr
 
@@ -140,3 +141,15 @@ def test_one_warning_serves_a_whole_path():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         flr.fit_path(*rows(), **options)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_unused_features_take_no_memory_until_coefs_is_read(classes):
+    X, y = rows(classes=classes)
+    wide = sparse.hstack((sparse.csr_array((len(X), 20_000)), sparse.csr_array(X)), "csr")
+    path, narrow = (flr.fit_path(each, y, strengths=[9, 50, 2, 20]) for each in (wide, X))
+    assert len(pickle.dumps(path)) < 8 * 20_000
+    assert not path.coefs[..., :-10].any()
+    np.testing.assert_allclose(path.coefs[..., -10:], narrow.coefs, atol=2e-3)
+    assert np.array_equal([model.coef for model in path.models[::-1]], path.coefs[::-1])
+    assert path.models[-1].intercept == pytest.approx(path.intercepts[3])
