@@ -44,12 +44,12 @@ class BlockPlan:
 
     def build(self, parameters: Floats, *, rough: bool) -> MatrixFree:
         if self.is_round:
-            return MatrixFree(self._objective, parameters, None)
+            return MatrixFree(self._objective, parameters, Diagonal)
         if n_rows := self._square_rows(rough):
             square = partial(Square, n_rows=n_rows, single=self._data.n_features >= SINGLE_WIDTH)
-            return MatrixFree(self._objective, parameters, None, square)
+            return MatrixFree(self._objective, parameters, square)
         diagonal = partial(Diagonal, fields=self._fields, sketch=self._sketch(rough))
-        return MatrixFree(self._objective, parameters, self._fields, diagonal)
+        return MatrixFree(self._objective, parameters, diagonal)
 
     @cached_property
     def is_round(self) -> bool:

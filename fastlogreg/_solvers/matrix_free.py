@@ -3,16 +3,14 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from .._data.fields import Fields
 from .._data.protocol import LocalCurvature, TwoClassData, largest_margin
 from .._kernels.vectors import dot
 from .._threads import parallel_map, threads_for
 from .._types import Floats
-from .blocks import Block, Diagonal
+from .blocks import Block
 from .conjugate_gradients import conjugate_gradients
 from .objective import Objective, Point
 from .secants import Secants
@@ -44,12 +42,11 @@ class MatrixFree:
         self,
         objective: Objective,
         parameters: Floats,
-        fields: Fields | None,
-        make_block: Callable[[TwoClassData, Floats, Floats], Block] | None = None,
+        make_block: Callable[[TwoClassData, Floats, Floats], Block],
     ) -> None:
         """`make_block` takes a class's marginal, its point and the ridges."""
-        self._objective, self._built_at, self._fields = objective, parameters, fields
-        data, make_block = objective.data, make_block or partial(Diagonal, fields=fields)
+        self._objective, self._built_at, self._make_block = objective, parameters, make_block
+        data = objective.data
         self._width = data.columns.width
         ridges = objective.ridges[: self._width]
         self._blocks = [make_block(*marginal, ridges) for marginal in data.marginals(parameters)]
@@ -103,11 +100,11 @@ class MatrixFree:
                 rest = gradient - curvature.product(step) if step.any() else gradient
                 if (bound := self._penalty_bound(rest)) <= _MAX_LOOSENESS * decrement:
                     return bound + dot(gradient, step)
-        # Residuals are measured in the diagonal's units, and a stale one would hide some.
+        # Residuals are measured in the blocks' units, and a stale one would hide some.
         fresh = (
             self
             if self._built_at is point.parameters
-            else MatrixFree(self._objective, point.parameters, self._fields)
+            else MatrixFree(self._objective, point.parameters, self._make_block)
         )
         # An outlier's column can be far from its optimum and still add nothing to a residual.
         if not largest_margin(data, fresh.solve(gradient)) <= _MAX_MOVE:

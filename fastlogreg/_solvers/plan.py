@@ -1,7 +1,5 @@
 """Which preconditioner to build, from how many rows, and when a new one pays for itself."""
 
-import math
-
 import numpy as np
 
 from .._data.protocol import Data
@@ -19,6 +17,7 @@ from .costs import (
 from .factored import Factored
 from .matrix_free import MatrixFree
 from .objective import Objective, Point
+from .tenure import Tenure, steps_needed
 
 Preconditioner = Factored | MatrixFree
 
@@ -111,37 +110,21 @@ class Plan:
             self._hard = True
             self.factors |= n_coefficients(self.objective.data) <= _HARD_SQUARE
 
-    def pays(
-        self,
-        model: Preconditioner,
-        values: list[float],
-        remaining: float,
-        decrement: float,
-        wanted: float,
-    ) -> bool:
-        """Whether a new factor would save more than it costs of the `remaining` steps.
-
-        The decrements are relative, and `values` are the objective's since the model was built.
-        """
-        if not self.factors or remaining < 1:
+    def pays(self, model: Preconditioner, tenure: Tenure, decrement: float, wanted: float) -> bool:
+        """Whether a new factor would bring the relative decrement down to `wanted` sooner."""
+        if not self.factors or (remaining := steps_needed(tenure.rate, decrement, wanted)) < 1:
             return False
-        cost, data, age = self.cost(), self.objective.data, len(values) - 1
+        data = self.objective.data
+        cost = self.cost() / tenure.passes_per_step()
         if isinstance(model, MatrixFree):
             cost /= 1 + _SOLVE_CYCLES * model.solve_work / step_cycles(data)
         cost = min(cost, _HARD_COST) if self._hard else cost
         trial = cost / 3
         if isinstance(model, MatrixFree):
-            near = values[max(0, age - 1 - int(cost * _NEAR))] < (1 + _NEAR) * values[-1]
+            near = tenure.fall(1 + int(cost * _NEAR)) < _NEAR
             trial = min(trial, _FAIR_TRIAL) if near else cost
-        if remaining < cost + 1 or age < max(trial, min(cost, _SPARSE_STEPS) * data.sparse):
+        if remaining < cost + 1 or tenure.age < max(trial, min(cost, _SPARSE_STEPS) * data.sparse):
             return False
-        sampling = 0.0 if self.exact else n_coefficients(self.objective.data) / self.n_rows
+        sampling = 0.0 if self.exact else n_coefficients(data) / self.n_rows
         fresh_rate = max(sampling, min(0.02, decrement), 1e-12)
         return remaining - max(1.0, steps_needed(fresh_rate, decrement, wanted)) > cost
-
-
-def steps_needed(rate: float, decrement: float, wanted: float) -> float:
-    """The steps that bring the decrement down to `wanted`, if each shrinks it by `rate`."""
-    if not 0 < wanted < decrement < math.inf or not rate > 0:
-        return 0.0
-    return math.log(wanted / decrement) / math.log(min(rate, 0.99))

@@ -13,9 +13,10 @@ from .factored import Factored
 from .line_search import line_search
 from .matrix_free import MatrixFree
 from .objective import ROUNDING, Monitor, Point, Result
-from .plan import Plan, Preconditioner, steps_needed
+from .plan import Plan, Preconditioner
 from .separation import separates_completely
 from .stopping import judge, rechecked, stalled, verdict
+from .tenure import Tenure, steps_needed
 
 # Problems of up to this many elements are polished to rounding, whatever `tol` is.
 _POLISHED_ELEMENTS = 100_000
@@ -27,15 +28,13 @@ _SHORT_STEP = 0.2
 _MERELY_LOOSE = 1e3
 # After this many failed proofs, a fit may have run away until rounding hid its slope.
 _SUSPECT_PROOFS = 4
-# The rate comes from the falls over two runs of at most this many steps.
-_RATE_SPAN = 10
 # Steps at the level of rounding that gain nothing, before the fit has stalled.
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
 _CREEP, _MAX_CREEPS = 0.25, 400
-# A new diagonal costs the secants too. It pays once the objective has fallen by the first share,
+# New blocks cost the secants too. They pay once the objective has fallen by the first share,
 # and the last two steps by under the second, if that many steps remain; or after a long drift.
-_STALE, _ARRIVED, _DIAGONAL_COST, _DIAGONAL_LIFE = 0.3, 0.1, 15, 150
+_STALE, _ARRIVED, _BLOCKS_COST, _BLOCKS_LIFE = 0.3, 0.1, 15, 150
 
 
 class QuasiNewton:
@@ -47,11 +46,10 @@ class QuasiNewton:
         self._adopt(model or plan.first(point))
 
     def _adopt(self, model: Preconditioner, *, keep_secants: bool = False) -> None:
-        self.model, self.age, self._values = model, 0, [self.point.value]
+        self.model, self.tenure = model, Tenure(self.plan.objective.data, self.point.value)
         if not keep_secants:
             self._secants = model.secants()
         self._aim()
-        self.rate = 0.0
 
     @property
     def cut_short(self) -> bool:
@@ -70,20 +68,17 @@ class QuasiNewton:
         self._adopt(model, keep_secants=keep_secants)
 
     def steps_to(self, wanted: float) -> float:
-        return steps_needed(self.rate, self.decrement, wanted)
+        return steps_needed(self.tenure.rate, self.decrement, wanted)
 
     def rebuild_if_slow(self, wanted: float) -> None:
         """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
-        value, remaining = self.point.value, self.steps_to(wanted)
-        if self.plan.pays(
-            self.model, self._values, remaining, self.decrement / value, wanted / value
-        ):
+        value, tenure = self.point.value, self.tenure
+        if self.plan.pays(self.model, tenure, self.decrement / value, wanted / value):
             settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
             self.rebuild(2.0 if settled else 1.0)
         elif isinstance(self.model, MatrixFree):
-            stale = self._values[0] > (1 + _STALE) * value
-            arrived = stale and self._values[max(0, self.age - 2)] < (1 + _ARRIVED) * value
-            if (arrived and remaining > _DIAGONAL_COST) or self.age >= _DIAGONAL_LIFE:
+            arrived = tenure.fall(tenure.age) > _STALE and tenure.fall(2) < _ARRIVED
+            if (arrived and self.steps_to(wanted) > _BLOCKS_COST) or tenure.age >= _BLOCKS_LIFE:
                 self._adopt(self.plan.blocks.at(self.point))
 
     def creep(self) -> bool:
@@ -119,23 +114,10 @@ class QuasiNewton:
         self._secants.remember(self.point, found[0])
         self.point, self._length = found
         self._aim()
-        self.age, self._steps = self.age + 1, self._steps + 1
-        self._values.append(self.point.value)
+        self._steps += 1
         self.plan.note_steps(self._steps)
-        self.rate = self._rate(max(self.decrement / before, 0.0))
+        self.tenure.note_step(self.point.value, self.decrement / before)
         return True
-
-    def _rate(self, last: float) -> float:
-        """The factor on the gap in each step, given the `last` step's factor on the decrement.
-
-        Decrements are erratic in a slow method, so the objective's own falls serve once they can.
-        """
-        if (span := min(self.age // 2, _RATE_SPAN)) > 2:
-            old, middle, new = self._values[-1 - 2 * span :: span]
-            if min(old - middle, middle - new) > 1e3 * ROUNDING * new:
-                return float(((middle - new) / (old - middle)) ** (1 / span))
-        weight = max(0.1, min(1.0, 3 / self.age))
-        return float(max(self.rate, 1e-300) ** (1 - weight) * last**weight)
 
 
 def approach(solver: QuasiNewton, relative_gap: float, max_steps: int) -> None:
@@ -226,6 +208,6 @@ def _polish(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
             break
         if (stop_reason := monitor(solver.point)) == "callback":
             return Result(solver.point, "callback", converged=True)
-        if stop_reason or before < NEARLY_POLISHED * solver.point.value or solver.rate > 0.5:
+        if stop_reason or before < NEARLY_POLISHED * solver.point.value or solver.tenure.rate > 0.5:
             break
     return Result(solver.point, "converged", converged=True)
