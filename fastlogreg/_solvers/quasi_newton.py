@@ -35,6 +35,8 @@ _CREEP, _MAX_CREEPS = 0.25, 400
 # New blocks cost the secants too. They pay once the objective has fallen by the first share,
 # and the last two steps by under the second, if that many steps remain; or after a long drift.
 _STALE, _ARRIVED, _BLOCKS_COST, _BLOCKS_LIFE = 0.3, 0.1, 15, 150
+# They also pay once the line search has spent this many passes on cutting their steps short.
+_WASTED_PASSES = 10
 
 
 class QuasiNewton:
@@ -72,11 +74,12 @@ class QuasiNewton:
 
     def rebuild_if_slow(self, wanted: float) -> None:
         """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
-        value, tenure = self.point.value, self.tenure
-        if self.plan.pays(self.model, tenure, self.decrement / value, wanted / value):
-            settled = self.decrement < _SETTLED * value and isinstance(self.model, Factored)
-            self.rebuild(2.0 if settled else 1.0)
-        elif isinstance(self.model, MatrixFree):
+        value, tenure, blocks = self.point.value, self.tenure, isinstance(self.model, MatrixFree)
+        if blocks and (tenure.passes_per_step() - 1) * tenure.age > _WASTED_PASSES:
+            self._adopt(self.plan.blocks.at(self.point))
+        elif self.plan.pays(self.model, tenure, self.decrement / value, wanted / value):
+            self.rebuild(2.0 if self.decrement < _SETTLED * value and not blocks else 1.0)
+        elif blocks:
             arrived = tenure.fall(tenure.age) > _STALE and tenure.fall(2) < _ARRIVED
             if (arrived and self.steps_to(wanted) > _BLOCKS_COST) or tenure.age >= _BLOCKS_LIFE:
                 self._adopt(self.plan.blocks.at(self.point))
