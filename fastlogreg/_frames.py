@@ -167,7 +167,7 @@ def _from_arrow(X: Any, positions: list[int] | None, any_type: bool) -> Array | 
     return _from_columns(X.columns, dtype) if (dtype := _plain_type(names)) else None
 
 
-def _shortcut(X: Any) -> tuple[Any, list[Any], Callable[..., Any]] | None:
+def native_frame(X: Any) -> tuple[Any, list[Any], Callable[..., Any]] | None:
     """The frame, its labels, and its library's way to read plain numbers.
 
     narwhals' own work on each column would often take most of the time.
@@ -240,10 +240,10 @@ def read_frame(X: Any, wanted: Names | None, any_type: bool) -> tuple[Any, Names
 
     A fit's tolerance follows the float type. To a prediction, `any_type` that is exact will do.
     """
-    if not (shortcut := _shortcut(X)):
+    if not (shortcut := native_frame(X)):
         if not isinstance(frame := as_frame("X", X), nw.DataFrame):
             return X, None
-        shortcut = _shortcut(X := frame.to_native()) or (X, frame.columns, lambda *_: None)
+        shortcut = native_frame(X := frame.to_native()) or (X, frame.columns, lambda *_: None)
     X, labels, convert = shortcut
     names, positions = tuple(labels), None
     if names != wanted:
@@ -272,7 +272,7 @@ def only_column(name: str, value: Any) -> Any:
 
 
 def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
-    """The sorted labels and each row's index, for a series of 2 to `most` strings and no nulls.
+    """The distinct values and each row's place among them, for 2 to `most` strings and no nulls.
 
     Its own library finds them many times faster than NumPy does among Python objects.
     """
@@ -295,11 +295,7 @@ def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
     labels = np.asarray(found)
     if not 2 <= len(labels) <= most or not all(isinstance(label, str) for label in labels):
         return None
-    classes, places = np.unique(labels, return_inverse=True)
-    if by_pandas:
-        return classes, places.astype(np.uint16).take(codes)
-    indices = range(len(classes))
-    series = series.cast(nw.String).replace_strict(
-        classes.tolist(), indices, return_dtype=nw.UInt16
-    )
-    return classes, series.to_numpy()
+    if not by_pandas:
+        text, places = series.cast(nw.String), range(len(labels))
+        codes = text.replace_strict(labels.tolist(), places, return_dtype=nw.UInt16).to_numpy()
+    return labels, codes

@@ -1,7 +1,9 @@
 """Turn a fit's labels and weights into the outcomes that kernels take."""
 
+import itertools
 import math
 import numbers
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -29,8 +31,11 @@ from ._threads import map_slices
 from ._types import Array, Floats, PerRow
 
 ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
+# The classes, each row's label, and the count of each class (None for proportions).
+Encoded = tuple[Array, Array, list[int] | None]
 
-_STEP = 2**17
+# Looking a label up costs about as much as sweeping the second number of elements.
+_STEP, _CODE_COST = 2**17, 4
 # A matrix over pairs of classes must fit in memory. More are most likely a measurement.
 _MAX_CLASSES = 4096
 # Up to this many strings, comparing them as Python objects is as quick as asking their library.
@@ -97,10 +102,27 @@ def require_class_count(classes: Array) -> None:
         raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
 
 
-def _encode(
-    y: Array, n_threads: int | None, proportions: bool = True
-) -> tuple[Array, Array, list[int] | None]:
-    """The classes, each row's label, and the count of each class (None for proportions)."""
+def _from_codes(values: Array, codes: PerRow, n_rows: int, n_threads: int | None) -> Encoded:
+    """Encode the labels `values[codes]`. The values may repeat, or go unused."""
+
+    def count(rows: slice) -> Array:
+        return np.bincount(codes[rows], minlength=len(values))
+
+    counts = np.sum(map_slices(count, n_rows, _STEP, n_threads, _CODE_COST), axis=0)
+    classes, places = np.unique(values[used := counts > 0], return_inverse=True)
+    if len(classes) > 2:
+        require_class_count(classes)
+    by_code = np.zeros(len(values), np.uint16 if len(classes) > 2 else bool)
+    by_code[used], labels = places, np.empty(n_rows, by_code.dtype)
+
+    def mark(rows: slice) -> None:
+        labels[rows] = by_code.take(codes[rows])
+
+    map_slices(mark, n_rows, _STEP, n_threads, _CODE_COST)
+    return classes, labels, np.bincount(places, counts[used]).astype(np.int64).tolist()
+
+
+def _encode(y: Array, n_threads: int | None, proportions: bool) -> Encoded:
     found = _two_classes(y, n_threads)
     is_float = y.dtype.kind == "f"
     if found and (not is_float or all(float(label).is_integer() for label in found[0])):
@@ -114,32 +136,51 @@ def _encode(
                 raise ValueError("Unknown label type: continuous. y must hold classes.")
             require_unit_interval(y, "whole numbers (classes) or between 0 and 1 (proportions)")
             return np.array([0, 1]), y, None
-    classes = np.unique(
-        np.concatenate(map_slices(lambda at: np.unique(y[at]), len(y), _STEP, n_threads))
-    )
-    require_class_count(classes)
-    indices = np.empty(len(y), np.uint16)
+    if y.dtype.kind in "fiu" and 0 <= y.min() <= (top := y.max()) <= _MAX_CLASSES:
+        values = np.arange(int(top) + 1).astype(y.dtype)
+        return _from_codes(values, Computed(lambda at: y[at].astype(np.intp)), len(y), n_threads)
+    runs = map_slices(lambda at: np.unique(y[at]), len(y), _STEP, n_threads, _CODE_COST)
+    require_class_count(classes := np.unique(np.concatenate(runs)))
+    codes = np.empty(len(y), np.uint16)
 
-    def mark(rows: slice) -> Array:
-        indices[rows] = found = classes.searchsorted(y[rows])
-        return np.bincount(found, minlength=len(classes))
+    def mark(rows: slice) -> None:
+        codes[rows] = classes.searchsorted(y[rows])
 
-    return classes, indices, np.sum(map_slices(mark, len(y), _STEP, n_threads), axis=0).tolist()
+    map_slices(mark, len(y), _STEP, n_threads, _CODE_COST)
+    return _from_codes(classes, codes, len(y), n_threads)
 
 
-def read_labels(
-    y: Any, n_rows: int, n_threads: int | None, *, proportions: bool = True
-) -> tuple[Array, Array, list[int] | None]:
-    """`_encode` on y as the caller holds it. One class passes, as it may be a batch's."""
+def _hashed_text(y: Any) -> tuple[Array, Array] | None:
+    """The distinct values of a vector of Python strings, and each row's place among them.
+
+    Hashing each once is many times faster than NumPy's comparisons of Python objects.
+    """
+    in_objects = isinstance(y, list | tuple) or (type(y) is np.ndarray and y.dtype.kind in "OT")
+    if not (in_objects and getattr(y, "ndim", 1) == 1 and len(y) and isinstance(y[0], str)):
+        return None
+    places: dict[Any, int] = defaultdict(itertools.count().__next__)
+    try:
+        codes = np.fromiter(map(places.__getitem__, y), np.uint16, len(y))
+    except (TypeError, OverflowError):  # unhashable, or too many
+        return None
+    if not all(isinstance(label, str) for label in places):
+        return None
+    return np.array(list(places), getattr(y, "dtype", None)), codes
+
+
+def read_labels(y: Any, n_rows: int, n_threads: int | None, *, proportions: bool = True) -> Encoded:
+    """y as the caller holds it. One class passes, as it may be a batch's."""
     if is_frame(y):
         from ._frames import only_column
 
         y = only_column("y", y)
+    coded = None
     if n_rows > _FEW_LABELS and type(y).__module__.partition(".")[0] in _SERIES_LIBRARIES:
         from ._frames import text_codes
 
-        if coded := text_codes(y, _MAX_CLASSES):
-            return coded[0], *_encode(one_per_row("y", coded[1], n_rows), n_threads)[1:]
+        y = y if (coded := text_codes(y, _MAX_CLASSES)) else as_array("y", y)
+    if n_rows > _FEW_LABELS and (coded := coded or _hashed_text(y)):
+        return _from_codes(coded[0], one_per_row("y", coded[1], n_rows), n_rows, n_threads)
     return _encode(_as_labels(y, n_rows), n_threads, proportions)
 
 

@@ -19,7 +19,7 @@ from ._inputs import (
     require_finite_offsets,
 )
 from ._kernels.elementwise import probabilities
-from ._kernels.one_row import predict_row
+from ._kernels.one_row import likeliest, predict_row
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._reading import named_table, read_matrix
@@ -77,7 +77,9 @@ class Model:
         save(self, path)
 
     def _labels(self, margins: Floats) -> Array:
-        best = (margins >= 0).view(np.uint8) if margins.ndim == 1 else margins.argmax(axis=1)
+        if margins.ndim == 1:
+            return self.classes.take((margins >= 0).view(np.uint8))
+        likeliest(margins, best := np.empty(len(margins), np.int64))
         return self.classes.take(best)
 
     def _one_row(self, X: Any, coef: Array, offsets: Array, mode: int) -> Floats | None:

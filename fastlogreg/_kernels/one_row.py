@@ -1,8 +1,8 @@
-"""Prediction from a single row, where laying out a sweep would take far longer than the sums."""
+"""Prediction a row at a time: the likeliest class, and a single row, for which a sweep is slow."""
 
 import math
 
-from .jit import Indices, Matrix, Vector, VectorOut, helper, kernel
+from .jit import Indices, IndicesOut, Matrix, Vector, VectorOut, helper, kernel
 from .simd import lane, lane_sums, load, opaque, store, zeros
 from .softmax import LOG_PROBABILITIES
 from .sweep import MARGINS
@@ -25,10 +25,24 @@ def _dot(values: Vector, coef: Vector) -> float:
 
 
 @helper
+def _first_greatest(margins: Vector) -> int:
+    best, top, at = 0, margins[0], 1
+    while at < len(margins):
+        # Arithmetic, since the CPU could not predict a branch.
+        best, top, at = max(best, at * (margins[at] > top)), max(top, margins[at]), opaque(at + 1)
+    return best
+
+
+@kernel
+def likeliest(margins: Matrix, out: IndicesOut) -> None:
+    """NumPy's argmax takes longer over a short row than the sweep that made it."""
+    for row in range(len(margins)):
+        out[row] = _first_greatest(margins[row])
+
+
+@helper
 def _softmax(margins: VectorOut, logarithm: bool) -> None:
-    best = 0
-    for at in range(len(margins)):
-        best = at if margins[at] > margins[best] else best
+    best = _first_greatest(margins)
     top, others = margins[best], 0.0
     for at in range(len(margins)):
         odds = math.exp(margins[at] - top)

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .. import _warnings
 from .._cpu_limits import default_threads
 from .._fit import fit
-from .._inputs import as_count, as_flag, as_number
+from .._frames import native_frame
+from .._inputs import as_count, as_flag, as_number, is_frame
 from .._model import Model
 from .._types import Array, Floats
 from .inputs import checked_rows
@@ -90,7 +91,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _keep(self, X: Any, classes: Array, coef: Floats, intercept: Any) -> None:
         """Set the fitted attributes, once nothing can fail."""
-        validate_data(self, X, skip_check_array=True)
+        if type(X) is np.ndarray and not hasattr(self, "feature_names_in_"):
+            self.n_features_in_ = X.shape[1]
+        else:
+            validate_data(self, X, skip_check_array=True)
         self.classes_, self.coef_ = classes, np.atleast_2d(coef)
         self.intercept_ = np.atleast_1d(intercept)
 
@@ -101,10 +105,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             (coef[0], np.ravel(self.intercept_)[0]) if len(coef) == 1 else (coef, self.intercept_)
         )
 
+    def _has_fitted_columns(self, X: Any) -> bool:
+        if (names := getattr(self, "feature_names_in_", None)) is not None:
+            return (known := native_frame(X)) is not None and known[1] == list(names)
+        return not is_frame(X) and X.shape[1] == getattr(self, "n_features_in_", None)
+
     def _predict(self, method: Any, X: Any) -> Any:
-        check_is_fitted(self)
-        X = checked_rows(self, X)
-        validate_data(self, X, skip_check_array=True, reset=False)
+        # scikit-learn's checks take ten times as long as a row, so they run only if they may fail.
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        if not self._has_fitted_columns(X := checked_rows(self, X)):
+            validate_data(self, X, skip_check_array=True, reset=False)
         (coef, intercept), classes = self._parameters(), np.asarray(self.classes_)
         if method is Model.predict and coef.ndim == 1:
             # Mirrored, so that a margin of 0 gives the first class.

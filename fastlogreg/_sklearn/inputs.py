@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from .._data.table import NOTHING, part
 from .._fit import fit
-from .._frames import as_frame
+from .._frames import as_frame, native_frame
 from .._inputs import as_array, is_frame, optional_per_row, require_aligned
 from .._labels import (
     class_factors,
@@ -29,6 +29,8 @@ def checked_rows(estimator: Any, X: Any) -> Any:
     """X itself if the core can read it and it is not empty, else scikit-learn's array or error."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
+    if (known := native_frame(X)) and 0 not in known[0].shape:
+        return known[0]
     require_in_memory(X, type(estimator).__name__)
     if is_frame(X) and isinstance(frame := as_frame("X", X), nw.DataFrame) and 0 not in frame.shape:
         return frame.to_native()
