@@ -29,22 +29,23 @@ _TASK_THREADS = 1
 Seen = tuple[list[Fingerprint | None], T | None]
 
 
-def _first_visit(visit: Visit[T], given: Given, place: Place) -> Seen[T]:
-    """A graph cannot change between passes, so a few rows do to show a shuffle or a random step."""
+def _first_visit(visit: Visit[T], thorough: bool, given: Given, place: Place) -> Seen[T]:
     if is_empty(given):
         return [None], None
     batch = read_batch(given, _TASK_THREADS)
-    return [batch.fingerprint(thorough=False)], visit(batch, place)
+    return [batch.fingerprint(thorough=thorough)], visit(batch, place)
 
 
 def _add_seen(add: Callable[[T, T], T], first: Seen[T], second: Seen[T]) -> Seen[T]:
     return first[0] + second[0], add_found(add, first[1], second[1])
 
 
-def _later_visit(visit: Visit[T], given: Given, note: tuple[Place, Fingerprint | None]) -> T | None:
+def _later_visit(
+    visit: Visit[T], thorough: bool, given: Given, note: tuple[Place, Fingerprint | None]
+) -> T | None:
     place, before = note
     batch = None if is_empty(given) else read_batch(given, _TASK_THREADS)
-    if (batch and batch.fingerprint(thorough=False)) != before:
+    if (batch and batch.fingerprint(thorough=thorough)) != before:
         raise ValueError(
             "the rows differ from those of the first pass, as they may after a shuffle or a random "
             "step. Call persist() on the collection, or write it to disk first."
@@ -65,11 +66,13 @@ class _Source:
         return self._partitions.reads
 
     def read(self, visit: Visit[T], add: Callable[[T, T], T]) -> T | None:
-        fold = self._partitions.fold
+        # Summing X costs as much as a pass, and values that are stored cannot change.
+        fold, thorough = self._partitions.fold, not self._partitions.is_stored("X")
         if self._seen:
             notes = list(zip(self._places, self._seen, strict=True))
-            return fold(functools.partial(_later_visit, visit), add, notes)
-        first, add_both = functools.partial(_first_visit, visit), functools.partial(_add_seen, add)
+            return fold(functools.partial(_later_visit, visit, thorough), add, notes)
+        first = functools.partial(_first_visit, visit, thorough)
+        add_both = functools.partial(_add_seen, add)
         self._seen, result = cast("Seen[T]", fold(first, add_both, self._places))
         return result
 

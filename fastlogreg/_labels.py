@@ -68,8 +68,16 @@ def _two_classes(y: Array, n_threads: int | None) -> tuple[Array, Array, int] | 
     return (classes, positive, positives) if negatives + positives == len(y) else None
 
 
-def _as_labels(y: ArrayLike, n_rows: int) -> Array:
-    labels = as_array("y", y)
+def _as_column(y: Any) -> Any:
+    if not is_frame(y):
+        return y
+    from ._frames import only_column
+
+    return only_column("y", y)
+
+
+def as_labels(y: Any, n_rows: int) -> Array:
+    labels = as_array("y", _as_column(y))
     if labels.dtype.kind in "US" and isinstance(y, list | tuple):
         # NumPy turns NaN and numbers among strings into text.
         loose = np.asarray(y, object)
@@ -170,18 +178,14 @@ def _hashed_text(y: Any) -> tuple[Array, Array] | None:
 
 def read_labels(y: Any, n_rows: int, n_threads: int | None, *, proportions: bool = True) -> Encoded:
     """y as the caller holds it. One class passes, as it may be a batch's."""
-    if is_frame(y):
-        from ._frames import only_column
-
-        y = only_column("y", y)
-    coded = None
+    y, coded = _as_column(y), None
     if n_rows > _FEW_LABELS and type(y).__module__.partition(".")[0] in _SERIES_LIBRARIES:
         from ._frames import text_codes
 
         y = y if (coded := text_codes(y, _MAX_CLASSES)) else as_array("y", y)
     if n_rows > _FEW_LABELS and (coded := coded or _hashed_text(y)):
         return _from_codes(coded[0], one_per_row("y", coded[1], n_rows), n_rows, n_threads)
-    return _encode(_as_labels(y, n_rows), n_threads, proportions)
+    return _encode(as_labels(y, n_rows), n_threads, proportions)
 
 
 def class_totals(labels: Array, weights: Array, classes: int, n_threads: int | None) -> list[float]:

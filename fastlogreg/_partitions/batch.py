@@ -1,15 +1,15 @@
 """One batch of rows: its checks, and the fingerprint that shows it to be the same on each read."""
 
-import contextlib
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._data.rows import class_sums
+from .._data.stacked_table import Stack, StackedTable, blocks_of
 from .._data.table import NOTHING, Table, part
 from .._inputs import as_real, optional_per_row, require_aligned
 from .._labels import read_labels
@@ -57,39 +57,52 @@ class Batch:
         rows, count = slice(None), len(self.classes)
         return class_sums(part(self.labels, rows), part(weights, rows), count)[:count]
 
-    def arrays(self) -> list[Array]:
-        """Those that may be views of the caller's memory. X's values come first."""
-        X = self.table.X
-        stored = [X.data, X.indices, X.indptr] if self.table.sparse else [X]
+    def values(self) -> Any:
+        """Those that X stores."""
+        return self.table.X.data if self.table.sparse else self.table.X
+
+    def others(self) -> list[Array]:
+        """The other arrays that may be views of the caller's memory. The labels come last."""
+        places = [self.table.X.indices, self.table.X.indptr] if self.table.sparse else []
         given = (each for each in (self.weights, self.offset) if each is not None and each.size)
-        return [*stored, self.labels, *given]
+        return [*places, *given, self.labels]
 
     def fingerprint(self, *, thorough: bool) -> Fingerprint:
         """Sums of bits show any changed value, and evenly spaced rows a change of order."""
-        table, arrays = self.table, list(map(_as_words, self.arrays()))
-        sums = [_sum_words(each, table.n_threads) for each in arrays[1:]]
+        table, values = self.table, self.values()
+        *others, labels = map(np.atleast_1d, self.others())
+        if self.counts is None:
+            others.append(labels)
+        sums = [_sum_words(each, table.n_threads) for each in others]
         header = table.X.shape, table.names, self.classes.tolist(), sums
         outline = zlib.crc32(repr(header).encode())
-        for each in arrays:
-            outline = zlib.crc32(each[:: 1 + len(each) // _PROBED_ROWS].tobytes(), outline)
-        outline = zlib.crc32(np.packbits(self.labels.astype(bool, copy=False)).data, outline)
-        return Fingerprint(outline, _sum_words(arrays[0], table.n_threads) if thorough else None)
+        for each in values, *others:
+            probed = _as_words(each[:: 1 + len(each) // _PROBED_ROWS])
+            outline = zlib.crc32(probed.tobytes(), outline)
+        if len(self.classes) <= 2:
+            labels = np.packbits(labels if labels.dtype == bool else labels > 0)
+        blocks = blocks_of(values) if thorough else []
+        whole = sum(_sum_words(each, table.n_threads) for each in blocks) % 256 ** min(
+            8, values.dtype.itemsize
+        )
+        return Fingerprint(zlib.crc32(labels.data, outline), whole if thorough else None)
 
 
 def _as_words(values: Array) -> Array:
     # A long double has padding, which holds anything.
     values = values if values.itemsize <= 8 else values.astype(np.float64)
-    return values.view(_WORDS[values.itemsize]).reshape(values.shape or 1)
+    return values.view(_WORDS[values.itemsize])
 
 
-def _sum_words(words: Array, n_threads: int | None) -> int:
+def _sum_words(values: Array, n_threads: int | None) -> int:
     """The sums wrap around, so they are exact in any order, and so in any layout."""
 
     def run(rows: slice) -> int:
-        return int(np.add.reduce(words[rows], None, words.dtype))
+        words = _as_words(values[rows])
+        return int(np.add.reduce(words, None, words.dtype))
 
-    width = math.prod(words.shape[1:])
-    return sum(map_slices(run, len(words), 1 + _SUM_ELEMENTS // (1 + width), n_threads, width))
+    width = math.prod(values.shape[1:])
+    return sum(map_slices(run, len(values), 1 + _SUM_ELEMENTS // (1 + width), n_threads, width))
 
 
 def count_rows(values: Any) -> int | None:
@@ -110,7 +123,11 @@ def is_empty(given: Given) -> bool:
 
 def read_batch(given: Given, n_threads: int | None) -> Batch:
     require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight, offset=given.offset)
-    table = named_table(*read_matrix(given.X, n_threads), n_threads)
+    table: Table
+    if isinstance(given.X, Stack):
+        table = StackedTable(given.X, n_threads)
+    else:
+        table = named_table(*read_matrix(given.X, n_threads), n_threads)
     labels = read_labels(given.y, table.n_rows, n_threads)
     weights = optional_per_row("sample_weight", given.sample_weight, table.n_rows)
     offset = None if given.offset is None else as_real("offset", given.offset)
@@ -126,15 +143,18 @@ def require_same_names(names: Names | None, others: Names | None, place: str) ->
             )
 
 
-@contextlib.contextmanager
-def located(name: str) -> Iterator[None]:
+class located:  # noqa: N801 - as a generator, it would take longer than a small batch's checks
     """Say which batch an error's rows are counted in."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        if type(error) in (TypeError, ValueError):
-            error.args = (f"In {name}: {error}",)
-        raise
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if kind in (TypeError, ValueError):
+            error.args = (f"In {self._name}: {error}",)
 
 
 def add_found(add: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:

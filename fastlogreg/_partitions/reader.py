@@ -1,11 +1,12 @@
 """Read batches again and again: check that they stay the same, and keep the cores busy."""
 
 import functools
+import math
 import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
@@ -14,19 +15,12 @@ import numpy as np
 
 from .._cpu_limits import default_threads
 from .._data.samples import owner_of
+from .._data.stacked_table import Stack, blocks_of
 from .._storages import Given
 from .._threads import parallel_map
 from .._types import Array
-from .batch import (
-    Batch,
-    Fingerprint,
-    Place,
-    T,
-    add_found,
-    count_rows,
-    located,
-    read_batch,
-)
+from .batch import Batch, Fingerprint, Place, T, add_found, count_rows, located
+from .groups import Group, OverwrittenError, in_groups
 from .opening import Visit
 
 # Summing X costs as much as a pass. Past this many entries in a read, that is skipped for a batch
@@ -36,10 +30,10 @@ _ALWAYS_SUMMED = 2**23
 _OVERLAP_WORK = 1000
 # Hiding a quicker read than this many seconds costs more than it saves. No result depends on it.
 _SLOW_READ = 1e-3
-# Batches at rest with fewer entries than the first number are computed in groups.
-_SHARED_OUT, _GROUP_PER_THREAD = 2**23, 8
-# A group's results are held together, and each may be a square of the parameters.
-_GROUPED_PARAMETERS = 256
+# Groups at rest with fewer entries than the first number are computed side by side, in rounds.
+_SHARED_OUT, _ROUND_PER_THREAD = 2**23, 8
+# A round's results are held together, and each may be a square of the parameters.
+_SHARED_PARAMETERS = 256
 
 
 def _overlap(arrays: list[Array], others: list[Array]) -> bool:
@@ -47,14 +41,10 @@ def _overlap(arrays: list[Array], others: list[Array]) -> bool:
     return any(np.may_share_memory(*pair, work) for pair in product(arrays, others))
 
 
-class _OverwrittenError(Exception):
-    """The iterator may have written over a batch that was not yet done with."""
-
-
 @dataclass(slots=True)
 class _Seen:
     fingerprint: Fingerprint | None
-    owner: weakref.ref[Array]  # of X
+    owners: list[weakref.ref[Array]]  # of X's blocks
     entries_before: int
 
 
@@ -69,7 +59,7 @@ class Reader:
         self._seen: list[_Seen] = []
         self._first = True
         self._refills = False  # whether the iterator writes batches over earlier ones
-        self.reads = self.n_parameters = 0
+        self.reads = self.n_parameters = self._n_batches = 0
 
     def _changed(self, how: str) -> ValueError:
         return ValueError(
@@ -78,80 +68,127 @@ class Reader:
             "shuffling or random change."
         )
 
-    def _placed(self) -> Iterator[tuple[Given, Place, bool]]:
-        """Each batch, and whether the iterator was slow to give it."""
-        count, rows, asked = 0, 0, time.perf_counter()
-        for name, given in self._batches():
-            if count == len(self._seen) and not self._first:
+    def _counted(self) -> Iterator[tuple[str, Given]]:
+        count = 0
+        for count, batch in enumerate(self._batches(), 1):
+            if count > self._n_batches and not self._first:
                 raise self._changed("has more batches than the first")
-            rows += (own := count_rows(given.X) or 1)
-            yield given, Place(name, count, own / rows), time.perf_counter() - asked >= _SLOW_READ
-            count, asked = count + 1, time.perf_counter()
-        if count < (wanted := len(self._seen)):
+            self._n_batches = max(self._n_batches, count)
+            yield batch
+        if count < (wanted := self._n_batches):
             raise self._changed(f"ends after {count} of {wanted} batches" if count else "is spent")
+
+    def _placed(self) -> Iterator[tuple[Group, Place, bool]]:
+        """Each group, and whether the iterator was slow to give it."""
+        rows, asked = 0, time.perf_counter()
+        for number, group in enumerate(in_groups(self._counted(), self._refills, self._first)):
+            if number == len(self._seen) and not self._first:
+                raise self._changed(f"yields other data than the first, in {group.name}")
+            rows += (own := count_rows(group.given.X) or 1)
+            slow = time.perf_counter() - asked >= _SLOW_READ
+            yield group, Place(group.name, number, own / rows), slow
+            asked = time.perf_counter()
 
     def _at_rest(self, values: Any, place: Place) -> bool:
         """Whether X's values lie where they first did, and need not be summed again."""
-        if self._first or self._refills or not isinstance(values, np.ndarray):
+        if self._first or self._refills or not isinstance(values, np.ndarray | Stack):
             return False
         seen = self._seen[place.number]
-        return seen.entries_before >= _ALWAYS_SUMMED and seen.owner() is owner_of(values)
+        return seen.entries_before >= _ALWAYS_SUMMED and all(
+            owner() is owner_of(block)
+            for owner, block in zip(seen.owners, blocks_of(values), strict=False)
+        )
 
-    def _visit(self, visit: Visit[T], batch: Batch, place: Place, thorough: bool) -> T | None:
+    def _suspect(self, group: Group) -> None:
+        """A fault in batches that were held in place is the data's only if their copies have it."""
+        if group.members and not self._refills:
+            raise OverwrittenError from None
+
+    @contextmanager
+    def _blamed(self, group: Group, action: Callable[[Batch], object]) -> Iterator[None]:
+        """Name the batch at fault, which the `action` finds among those of a group."""
+        try:
+            with located(group.name), np.errstate(all="ignore"):
+                yield
+        except (TypeError, ValueError) as error:
+            self._suspect(group)
+            fault = error
+        else:
+            return
+        for member in group.members:
+            with located(member.name), np.errstate(all="ignore"):
+                action(member.read(1))
+        raise fault
+
+    def _visit(
+        self, visit: Visit[T], group: Group, batch: Batch, place: Place, thorough: bool
+    ) -> T | None:
         seen, now = self._seen[place.number], batch.fingerprint(thorough=thorough)
         if seen.fingerprint and seen.fingerprint.differs(now):
+            self._suspect(group)
             raise self._changed(f"yields other data than the first, in {place.name}")
         if thorough or not seen.fingerprint:
             seen.fingerprint = now
-        with located(place.name), np.errstate(all="ignore"):
-            return visit(batch, place)
+        with self._blamed(group, lambda one: visit(one, place)):
+            result = visit(batch, place)
+        group.require_intact()
+        return result
 
-    def _side_by_side(self, visit: Visit[T], group: list[tuple[Given, Place]]) -> list[T | None]:
-        """A thread for each batch spares the Python of sharing each one out. Empties the group."""
+    def _side_by_side(self, visit: Visit[T], waiting: list[tuple[Group, Place]]) -> list[T | None]:
+        """A thread for each group spares the Python of sharing each one out. Empties the list."""
 
         def run(index: int) -> T | None:
-            given, place = group[index]
-            return self._visit(visit, read_batch(given, 1), place, False)
+            group, place = waiting[index]
+            return self._visit(visit, group, group.read(1), place, False)
 
         try:
-            return parallel_map(run, len(group), self._threads)
+            return parallel_map(run, len(waiting), self._threads)
         except (TypeError, ValueError):
-            raise _OverwrittenError from None  # or else the same fault shows when it is read again
+            raise OverwrittenError from None  # or else the same fault shows when it is read again
         finally:
-            group.clear()
+            waiting.clear()
 
     def _results(self, visit: Visit[T]) -> Generator[T | None]:
-        """Either a batch is pending on the other thread, or a group waits to be filled."""
+        """Either a group is pending on the other thread, or some are waiting for a round."""
         pending: list[Future[T | None]] = []
-        group: list[tuple[Given, Place]] = []
+        waiting: list[tuple[Group, Place]] = []
         last: list[Array] = []
         entries = 0
+
+        def earlier() -> list[T | None]:
+            return [pending.pop().result()] if pending else self._side_by_side(visit, waiting)
+
         with ThreadPoolExecutor(1, "fastlogreg") as pool:
-            for given, place, slow in self._placed():
-                small = self._at_rest(given.X, place) and given.X.size < _SHARED_OUT
-                if small and not pending and self.n_parameters <= _GROUPED_PARAMETERS:
-                    group.append((given, place))
-                    if len(group) == _GROUP_PER_THREAD * self._threads:
-                        yield from self._side_by_side(visit, group)
+            for group, place, slow in self._placed():
+                X = group.given.X
+                small = self._at_rest(X, place) and math.prod(X.shape) < _SHARED_OUT
+                if small and not pending and self.n_parameters <= _SHARED_PARAMETERS:
+                    waiting.append((group, place))
+                    if len(waiting) == _ROUND_PER_THREAD * self._threads:
+                        yield from earlier()
                     continue
-                with located(place.name):
-                    arrays = (batch := read_batch(given, self._n_threads)).arrays()
-                thorough = not self._at_rest(arrays[0], place)
+                with self._blamed(group, lambda _: None):
+                    batch = group.read(self._n_threads)
+                thorough = not self._at_rest(batch.values(), place)
                 if self._first:
-                    self._seen.append(_Seen(None, weakref.ref(owner_of(arrays[0])), entries))
+                    blocks = blocks_of(batch.values())
+                    owners = [weakref.ref(owner_of(block)) for block in blocks]
+                    self._seen.append(_Seen(None, owners, entries))
+                    arrays = [*blocks, *batch.others()]
                     self._refills = self._refills or _overlap(arrays, last)
                     if self._refills and pending:
-                        raise _OverwrittenError
+                        raise OverwrittenError
                     thorough = slow or entries < _ALWAYS_SUMMED
-                    last, entries = arrays, entries + batch.table.n_entries
-                yield from [pending.pop().result()] if pending else self._side_by_side(visit, group)
+                    # Gathered batches show for themselves whether they were overwritten.
+                    last, entries = [] if group.members else arrays, entries + batch.table.n_entries
+                yield from earlier()
                 # The first two batches show whether reading ahead would overwrite anything.
                 safe = not self._refills and not (self._first and place.number == 0)
                 if slow and safe and self._n_threads != 1:
-                    pending.append(pool.submit(self._visit, visit, batch, place, thorough))
+                    pending.append(pool.submit(self._visit, visit, group, batch, place, thorough))
                 else:
-                    yield self._visit(visit, batch, place, thorough)
-            yield from [pending.pop().result()] if pending else self._side_by_side(visit, group)
+                    yield self._visit(visit, group, batch, place, thorough)
+            yield from earlier()
 
     def read(self, visit: Visit[T], add: Callable[[T, T], T]) -> T | None:
         self.reads += 1
@@ -163,6 +200,6 @@ class Reader:
                 total = functools.reduce(functools.partial(add_found, add), results, None)
             self._first = False
             return total
-        except _OverwrittenError:
+        except OverwrittenError:
             self._refills = True
         return self.read(visit, add)

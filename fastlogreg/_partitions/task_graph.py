@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import collections_to_expr, is_dask_collection
 from dask.core import flatten
 from dask.delayed import Delayed
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from .._inputs import as_array
 from .._labels import read_labels
@@ -109,6 +109,16 @@ class TaskGraph:
             for name, nested in zip(names, keys, strict=True):
                 self._keys[name] = own = list(flatten(nested))
                 self.lengths[name] = lazy[name].chunks[0] if arrays else (math.nan,) * len(own)
+
+    def is_stored(self, name: str) -> bool:
+        """Whether its partitions are data or futures, and not computed anew in each round."""
+        for key in self._keys[name]:
+            node = self.graph.get(key)
+            while isinstance(node, Alias) and node.target != key:
+                node = self.graph.get(key := node.target)
+            if isinstance(node, Task | tuple | str):
+                return False
+        return True
 
     def _unknown(self, *names: str) -> list[str]:
         return [name for name in names if math.isnan(sum(self.lengths[name]))]

@@ -189,6 +189,19 @@ def test_errors():
             call()
 
 
+def test_one_value_that_is_drawn_anew_is_noticed():
+    (lazy, labels), calls = LAYOUTS["alike"](), itertools.count()
+
+    def imputed(rows):
+        rows = rows.copy()
+        rows[1, 0] = next(calls)
+        return rows
+
+    with pytest.raises(ValueError, match="rows differ from those of the first pass"):
+        flr.fit(filled := lazy.map_blocks(imputed, meta=X[:0]), labels)
+    assert flr.fit(filled.persist(), labels).converged
+
+
 def block(number):
     case = make_case(100_000, 14, seed=0)
     return np.column_stack((np.roll(case.X, number, axis=0), np.roll(case.y, number)))

@@ -1,0 +1,132 @@
+"""Gather small batches into groups, since the Python around a batch can outlast its sums.
+
+Groups follow from shapes and types alone, so each read has the same ones.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data.samples import owner_of
+from .._data.stacked_table import Stack
+from .._inputs import optional_per_row, require_aligned
+from .._labels import as_labels
+from .._reading import read_matrix
+from .._storages import Given
+from .._types import Array, Names
+from .batch import Batch, located, read_batch
+from .draws import stack
+
+# A group has at most this many values, and half as many as came before it.
+_GROUP_VALUES = 3_000_000
+# Blocks with fewer values than this are quicker to copy than to sweep one by one.
+_LEAST_BLOCK = 2**12
+_PROBED_ROWS = 4
+
+
+class OverwrittenError(Exception):
+    """The iterator may have written over a batch that was not yet done with."""
+
+
+def _probe(X: Array) -> bytes:
+    return X[:: 1 + len(X) // _PROBED_ROWS].tobytes()
+
+
+@dataclass(slots=True)
+class Group:
+    """One batch, or the `members` that were gathered, whose outcomes are joined when it is read."""
+
+    name: str
+    given: Given
+    names: Names | None = None
+    probe: bytes | None = None  # of an X that is held where the iterator left it
+    members: Sequence["Group"] = ()
+
+    def read(self, n_threads: int | None) -> Batch:
+        given = self.given
+        if parts := [each.given for each in self.members]:
+            given = Given(given.X, np.concatenate([each.y for each in parts]))
+            if parts[0].sample_weight is not None:
+                given.sample_weight = np.concatenate([each.sample_weight for each in parts])
+        batch = read_batch(given, n_threads)
+        batch.table.names = batch.table.names or self.names
+        return batch
+
+    def require_intact(self) -> None:
+        if any(each.probe and each.probe != _probe(each.given.X) for each in self.members):
+            raise OverwrittenError
+
+
+def _count_values(X: Any) -> float:
+    if len(shape := getattr(X, "shape", ())) != 2:
+        return math.inf
+    return shape[0] + (X.nnz if hasattr(type(X), "tocsr") else shape[0] * shape[1])
+
+
+def _member(name: str, given: Given, refills: bool, first: bool) -> tuple[Group, tuple[Any, ...]]:
+    """The batch, fit to be held while the iterator goes on, and what its group has in common."""
+    require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight)
+    X, names = read_matrix(given.X, 1)
+    y, weights, dense = as_labels(given.y, X.shape[0]), given.sample_weight, type(X) is np.ndarray
+    if weights is not None:
+        weights = optional_per_row("sample_weight", weights, len(y))
+    # A few rows would not show that labels were overwritten. On later reads, the fingerprint does.
+    if refills or first:
+        y, weights = y.copy(), None if weights is None else weights.copy()
+    probe = _probe(X) if dense and not refills else None
+    if probe is None:
+        X = X.copy("K") if dense else X.copy()
+    kind = dense, X.shape[1], X.dtype, names, y.dtype.kind, weights is None
+    return Group(name, Given(X, y, weights), names, probe), kind
+
+
+def _one_view(blocks: list[Array]) -> Array | None:
+    """The rows of them all, if they follow each other in one array."""
+    first, n_rows = blocks[0], 0
+    owner, start = owner_of(first), first.ctypes.data
+    for block in blocks:
+        follows = block.ctypes.data == start + n_rows * first.strides[0]
+        if not (follows and block.strides == first.strides and owner_of(block) is owner):
+            return None
+        n_rows += len(block)
+    shape, skipped = (n_rows, first.shape[1]), start - owner.ctypes.data
+    return (
+        np.ndarray(shape, first.dtype, owner, skipped, first.strides) if owner.flags.forc else None
+    )
+
+
+def _joined(members: list[Group], n_values: float) -> Group:
+    first, blocks = members[0], [each.given.X for each in members]
+    if type(blocks[0]) is not np.ndarray or n_values < _LEAST_BLOCK * len(blocks):
+        X = stack(blocks)
+    elif (X := _one_view(blocks)) is None:
+        X = Stack(blocks)
+    name = first.name + f" or the next {len(members) - 1}" * (len(members) > 1)
+    return Group(name, Given(X, None), first.names, None, members)
+
+
+def in_groups(batches: Iterable[tuple[str, Given]], refills: bool, first: bool) -> Iterator[Group]:
+    """If the iterator `refills` its buffers, the batches are copied."""
+    members: list[Group] = []
+    kind, held, room, seen = None, 0.0, 0.0, 0.0
+    for name, given in batches:
+        count, member, own = _count_values(given.X), None, None
+        if 2 * count <= min(_GROUP_VALUES, seen / 2):
+            with located(name):
+                member, own = _member(name, given, refills, first)
+        if members and (own != kind or held + count > room):
+            yield _joined(members, held)
+            members = []
+        if member is None:
+            yield Group(name, given)
+        else:
+            if not members:
+                kind, held, room = own, 0.0, min(_GROUP_VALUES, seen / 2)
+            members.append(member)
+            held += count
+        seen += count
+    if members:
+        yield _joined(members, held)
