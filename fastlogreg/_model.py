@@ -2,15 +2,16 @@
 
 import reprlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._data.in_memory import table_for
+from ._data.csc import csc_margins, is_csc
 from ._data.pieces import Pieces
 from ._data.softmax_table import SoftmaxSweep
-from ._data.table import ROW_COST, Table, part
+from ._data.table import Table, part
 from ._inputs import (
     as_parameters,
     as_threads,
@@ -24,14 +25,11 @@ from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._reading import named_table, read_matrix
 from ._solvers.objective import StopReason
+from ._sparse_inputs import as_csr
 from ._storages import other_storage
-from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike, Names, PathLike
 
 _NO_COLUMNS = np.empty(0, np.int64)
-_LABELS = -1  # a mode beside the kernels'
-# A frame is copied a run of rows at a time, which is swept while it is in cache.
-_RUN_ELEMENTS, _LEAST_RUN = 2**20, 512
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,18 +106,20 @@ class Model:
         probabilities(found, both := np.empty(2), mode == LOG_PROBABILITIES)
         return both[None]
 
-    def _fill(self, table: Table, coef: Array, offsets: Array, mode: int, result: Array) -> bool:
+    def _fill(
+        self, coef: Array, mode: int, labels: bool, table: Table, offsets: Array, result: Array
+    ) -> bool:
         """Write those rows' values or labels, and say whether all was finite."""
         outputs = len(coef) if coef.ndim == 2 else 1
-        labels = mode == _LABELS
-        mode = MARGINS if labels else mode
 
         # Each finishes a run of rows while it is in cache.
         def two_classes(rows: slice) -> bool:
-            margins = table.sweep(MARGINS, parameters, offsets=offsets, rows=rows)
+            out = None if labels or mode != MARGINS else result[rows]
+            margins = table.sweep(MARGINS, parameters, offsets=offsets, rows=rows, out=out)
             if mode != MARGINS:
                 return probabilities(margins, result[rows].ravel(), mode == LOG_PROBABILITIES) == 0
-            result[rows] = self._labels(margins) if labels else margins
+            if labels:
+                result[rows] = self._labels(margins)
             return bool(np.isfinite(margins).all())
 
         def many_classes(rows: slice) -> bool:
@@ -159,29 +159,32 @@ class Model:
             raise ValueError(f"X has {n_features} columns, but the model was fitted on {fitted}.")
         outputs = len(coef) if coef.ndim == 2 else 1
         offsets = optional_offsets(offset, n_rows, outputs)
+        if is_csc(matrix):
+            if (
+                n_rows > 1
+                and (margins := csc_margins(matrix, coef, offsets, n_threads)) is not None
+            ):
+                # The rest is the work of a model with no features.
+                matrix, coef, offsets = np.empty((n_rows, 0)), coef[..., :0], margins
+            else:
+                matrix = as_csr(matrix)
         if n_rows == 1 and (row := self._one_row(matrix, coef, offsets, mode)) is not None:
             return self._labels(row) if labels else row
         by_class = not labels and (outputs > 1 or mode != MARGINS)
         shape = (n_rows, len(self.classes))[: 1 + by_class]
         result = np.empty(shape, self.classes.dtype if labels else np.float64)
-        mode = _LABELS if labels else mode
-
-        def from_pieces(rows: slice) -> bool:
-            table = table_for(matrix.rows(rows), 1)
-            return self._fill(table, coef, part(offsets, rows), mode, result[rows])
-
+        fill = partial(self._fill, coef, mode, labels)
         if isinstance(matrix, Pieces):
-            longest = max(_LEAST_RUN, _RUN_ELEMENTS // (n_features + ROW_COST))
-            step = -(-n_rows // (2 * -(-n_rows // (2 * longest))))  # an even number of equal runs
-            if all(
-                map_slices(from_pieces, n_rows, step, n_threads, n_features + ROW_COST * outputs)
-            ):
+
+            def fill_run(table: Table, rows: slice) -> bool:
+                return fill(table, part(offsets, rows), result[rows])
+
+            if all(matrix.map_runs(fill_run, n_threads, outputs)):
                 return result
             matrix = matrix.whole(n_threads)
-        table = named_table(matrix, names, n_threads)
-        if not self._fill(table, coef, offsets, mode, result):
+        if not fill(table := named_table(matrix, names, n_threads), offsets, result):
             table.require_finite()
-            as_parameters(coef, self.intercept, fitted)
+            as_parameters(self.coef, self.intercept, fitted)
             require_finite_offsets(offsets)
             raise ValueError("X is too large: its product with the coefficients overflows.")
         return result

@@ -30,7 +30,7 @@ def read_matrix(
     """Any X in memory as an array or a CSR matrix, with a data frame's column names.
 
     Given `names`, a data frame yields just those columns, in that order. Nulls become NaN. For
-    `predicting`, a frame may stay in `Pieces`.
+    `predicting`, a frame may stay in `Pieces`, and CSC as it is.
     """
     found = None
     if type(X) is not np.ndarray and is_frame(X):
@@ -39,7 +39,7 @@ def read_matrix(
         X, found = read_frame(X, names, predicting)
         if isinstance(X, Pieces):
             return X if predicting else X.whole(n_threads), found
-    return as_matrix(X, allow_empty=allow_empty, keep_csc=keep_csc), found
+    return as_matrix(X, allow_empty=allow_empty, keep_csc=keep_csc or predicting), found
 
 
 def named_table(matrix: Any, names: Names | None, n_threads: int | None) -> Table:

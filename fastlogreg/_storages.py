@@ -53,6 +53,9 @@ def _kind_of(X: Any, device: str | None) -> tuple[str, str] | None:
     """The module of X's door, and what to call X."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"device must be None, 'cpu' or 'cuda', not {device!r}.")
+    # Asking a data frame for an attribute that it lacks is slow.
+    if device is None and type(X).__module__.startswith(("pandas", "polars", "pyarrow", "scipy")):
+        return None
     stored = getattr(X, "data", None) if hasattr(type(X), "tocsr") else X
     on_gpu = hasattr(stored, "__cuda_array_interface__")
     # xarray has this method too, and gives no graph when it holds a plain array.

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._data.pieces import Pieces
 from ._fit import fit
 from ._functions import log_loss, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
@@ -52,6 +53,7 @@ def _call_each(X: Any, y: Array) -> None:
     gradient_descent(X, y, l2=1.0, init=model, callback=lambda _: True, n_threads=1)
     loss_and_gradient(X, y, model.coef, model.intercept, n_threads=1)
     model.predict_proba(X, n_threads=1)
+    model.predict(X, n_threads=1)
     log_loss(y, logits=model.decision_function(X, n_threads=1))
 
 
@@ -84,6 +86,8 @@ def warmup() -> None:
 
     for source, target in itertools.product(_FLOATS, repeat=2):
         sigmoid(np.zeros(1, source), out=np.empty(1, target))
+    for dtype in _FLOATS:
+        Pieces([np.zeros(1)], (1, 1), dtype).whole(1)
     generator = np.random.default_rng(0)
     for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
         values = generator.standard_normal((n_rows, n_features))

@@ -8,11 +8,12 @@ from contextvars import ContextVar
 import numpy as np
 
 from ._solvers.objective import Result
-from ._types import Floats
+from ._types import Array, Floats
 
-_MAX_NAMED = 10
-# A column is named if it carries this share of the largest one's part in the separation.
-_NAMED_SHARE = 1e-4
+# A column is named if it carries the second share of the largest one's part in the separation. Any
+# column can tag along where one has leaked the labels, so those under the first are set apart.
+_CHIEF_SHARE, _NAMED_SHARE = 0.2, 1e-4
+_MAX_NAMED, _MAX_LESSER = 10, 3
 
 _GO_ON = ", or pass this model as init to go on"
 _ADVICE = {
@@ -81,11 +82,16 @@ def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | 
         else np.abs(direction)
     )
     parts = np.divide(sizes, scale, out=np.zeros_like(scale), where=scale > 0)[1:]
-    columns = np.flatnonzero(parts > _NAMED_SHARE * parts.max(initial=0.0))
-    named = np.sort(columns[np.argsort(-parts[columns])[:_MAX_NAMED]])
-    others = f" and {len(columns) - len(named)} more" if len(columns) > len(named) else ""
-    listed = ", ".join(repr(names[at]) if names else str(at) for at in named)
-    return f"column{'s' * (len(columns) != 1)} {listed}{others} of X"
+    columns, top = np.argsort(-parts, kind="stable"), parts.max(initial=0.0)
+    chief, named = (np.count_nonzero(parts > share * top) for share in (_CHIEF_SHARE, _NAMED_SHARE))
+
+    def listed(columns: Array, most: int) -> str:
+        shown = ", ".join(repr(names[at]) if names else str(at) for at in np.sort(columns[:most]))
+        others = f" and {len(columns) - most} more" if len(columns) > most else ""
+        return f"column{'s' * (len(columns) != 1)} {shown}{others}"
+
+    lesser = f", and far less by {listed(columns[chief:named], _MAX_LESSER)}" * bool(named > chief)
+    return f"{listed(columns[:chief], _MAX_NAMED)} of X{lesser}"
 
 
 def warning_for(

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogreg as flr
-from fastlogreg import _frames, _labels, _model
+from fastlogreg import _frames, _labels
 from fastlogreg._data import pieces
 from fastlogreg._reading import read_matrix
 
@@ -46,8 +46,8 @@ def either_route(request, monkeypatch):
         monkeypatch.setattr(_frames, "_SHORT", 1)
         monkeypatch.setattr(_frames, "_LEAST_CHUNK", 1)
         monkeypatch.setattr(pieces, "_COPY_ELEMENTS", 7)
-        monkeypatch.setattr(_model, "_RUN_ELEMENTS", 0)
-        monkeypatch.setattr(_model, "_LEAST_RUN", 64)
+        monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 0)
+        monkeypatch.setattr(pieces, "_LEAST_RUN", 64)
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ def test_pieces_of_any_type_and_stride():
 @pytest.mark.parametrize("kind", ["pandas", "arrow-backed pandas", "chunked polars", "arrow"])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_prediction_never_copies_a_tall_frame(kind, n_classes, make_model, monkeypatch):
-    monkeypatch.setattr(_model, "_RUN_ELEMENTS", 2**14)
+    monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 2**14)
     rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
     X, offset = rng.integers(-9, 9, (20_000, 30)), rng.normal(size=(20_000, *shape))
     frame = KINDS[kind](pa.table({f"x{at}": X[:, at].astype("dfq"[at % 3]) for at in range(30)}))
@@ -365,3 +365,12 @@ def test_a_name_in_place_of_a_column_is_explained():
         flr.fit(frame, "cured")
     with pytest.raises(ValueError, match=r"^clusters is one string"):
         flr.infer(frame[["dose"]], frame["cured"], clusters="ward")
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_leaked_target_is_named_apart_from_the_other_columns(n_classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=500)
+    frame = pd.DataFrame(rng.normal(size=(500, 15))).assign(leak=y + 0.1 * rng.normal(size=500))
+    with pytest.warns(flr.SeparationWarning, match="by column 'leak' of X, and far less by"):
+        flr.fit(frame, y)

@@ -110,6 +110,22 @@ def test_one_bad_row_is_named(make_model, coef):
             model.predict_proba(row)
 
 
+@each_method
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_csc_is_not_converted(make_model, method, n_classes, monkeypatch):
+    rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
+    model = make_model(rng.normal(size=(*shape, 9)), rng.normal(size=shape), range(n_classes))
+    X, offset = rng.poisson(0.3, (50, 9)) * 1.0, rng.normal(size=(50, *shape))
+    predict, stored = getattr(model, method), sparse.csc_array(X)
+    assert_allclose(predict(stored[:1]), predict(X[:1]))
+    with monkeypatch.context() as patch:
+        patch.setattr(sparse.csc_array, "tocsr", None)
+        assert_allclose(predict(stored, offset=offset), predict(X, offset=offset), strict=True)
+    stored.data[0] = np.nan
+    with pytest.raises(ValueError, match=f"NaN at row {stored.indices[0]}, column 0"):
+        predict(stored)
+
+
 def test_a_data_frame_is_read_like_its_array(make_rows):
     X, y = make_rows()
     frame = pd.DataFrame(X, columns=["a", "b", "c"])

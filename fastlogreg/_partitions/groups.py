@@ -21,7 +21,9 @@ from .batch import Batch, located, read_batch
 from .draws import stack
 
 # A group has at most this many values, and half as many as came before it.
-_GROUP_VALUES = 3_000_000
+_GROUP_VALUES = 3_300_000
+# The vectors of a pass take about this many for each row.
+_ROW_VALUES = 4
 # Blocks with fewer values than this are quicker to copy than to sweep one by one.
 _LEAST_BLOCK = 2**12
 _PROBED_ROWS = 4
@@ -61,9 +63,9 @@ class Group:
 
 
 def _count_values(X: Any) -> float:
-    if len(shape := getattr(X, "shape", ())) != 2:
+    if len(getattr(X, "shape", ())) != 2:
         return math.inf
-    return shape[0] + (X.nnz if hasattr(type(X), "tocsr") else shape[0] * shape[1])
+    return _ROW_VALUES * X.shape[0] + (X.nnz if hasattr(type(X), "tocsr") else math.prod(X.shape))
 
 
 def _member(name: str, given: Given, refills: bool, first: bool) -> tuple[Group, tuple[Any, ...]]:

@@ -9,6 +9,7 @@ import pytest
 import fastlogreg as flr
 from fastlogreg._data import samples
 from fastlogreg._data.table import Table
+from fastlogreg._partitions import groups
 
 from .helpers import assert_same, make_case
 
@@ -40,7 +41,8 @@ def test_data_four_times_the_memory_cap(python_in_tmp):
     python_in_tmp("-c", UNDER_A_CAP, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="2")
 
 
-def test_finding_separation_keeps_nothing_for_each_row(small_sample):
+def test_finding_separation_keeps_nothing_for_each_row(small_sample, monkeypatch):
+    monkeypatch.setattr(groups, "_GROUP_VALUES", 120_000)
     small_sample(2000)
     case = make_case(10_000, 2)
     case.X[:, 1] = (case.y == 1) & (case.X[:, 1] > 2)

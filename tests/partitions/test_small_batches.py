@@ -92,7 +92,7 @@ def test_a_fault_is_placed_in_its_own_batch(item, value, message):
     with pytest.raises(ValueError, match=f"^In batch 23: {message}.* at row 7"):
         flr.fit(flr.Batches(lambda: parts))
     once = iter(parts)
-    with pytest.raises(ValueError, match="is spent"):
+    with pytest.raises(ValueError, match="must return a fresh iterator"):
         flr.fit(flr.Batches(lambda: once))
 
 
@@ -110,7 +110,7 @@ def test_a_change_is_noticed():
 
 
 def test_groups_are_bounded_and_slices_are_not_copied(monkeypatch):
-    monkeypatch.setattr(groups, "_GROUP_VALUES", 800)
+    monkeypatch.setattr(groups, "_GROUP_VALUES", 1400)
     monkeypatch.setattr(groups, "_LEAST_BLOCK", 0)
     batches = (("", Given(X[rows], Y[rows])) for rows in RUNS)
     found = [each.given.X for each in groups.in_groups(batches, False, True)]
