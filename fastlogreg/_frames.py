@@ -161,7 +161,7 @@ def _from_polars(X: Any, positions: list[int] | None, any_type: bool) -> Array |
 def _from_arrow(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
     X = X if positions is None else X.select(positions)
     if any_type and len(X) <= _SHORT and len(batches := X.to_batches()) == 1:
-        with contextlib.suppress(TypeError, NotImplementedError):  # booleans, or worse
+        with contextlib.suppress(TypeError, ValueError, NotImplementedError):  # as for booleans
             return np.asarray(batches[0].to_tensor(null_to_nan=True, row_major=False))
     names = map(str, {each.id: each for each in X.schema.types}.values())
     return _from_columns(X.columns, dtype) if (dtype := _plain_type(names)) else None

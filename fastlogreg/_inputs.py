@@ -30,7 +30,12 @@ def _pandas_index(value: Any) -> Any:
 def _require_order(name: str, index: Any, other: str, labels: Any) -> None:
     if index is None or (len(index), index.nlevels) != (len(labels), labels.nlevels):
         return
-    if not index.equals(labels) and index.isin(labels).all() and labels.isin(index).all():
+    if index.equals(labels):
+        return
+    # A subset's index beside a fresh one is common, and hashing both takes as long as a fit.
+    if {index.dtype.kind, labels.dtype.kind} <= {"i", "u"} and index.max() != labels.max():
+        return
+    if index.isin(labels).all() and labels.isin(index).all():
         raise ValueError(
             f"{name}'s index holds the labels of {other} in another order. Reindex {name} to match "
             f"or, to pair them by position, pass {name}.to_numpy()."

@@ -158,6 +158,10 @@ class Model:
         if n_features != (fitted := coef.shape[-1]):
             raise ValueError(f"X has {n_features} columns, but the model was fitted on {fitted}.")
         outputs = len(coef) if coef.ndim == 2 else 1
+        if len(self.classes) != max(2, outputs):
+            raise ValueError(
+                f"The model has {len(self.classes)} classes, but coef is {coef.shape}."
+            )
         offsets = optional_offsets(offset, n_rows, outputs)
         if is_csc(matrix):
             if (

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import itertools
 import tracemalloc
 from unittest import mock
 
@@ -99,6 +100,15 @@ def test_any_columns_in_any_order_keep_their_values(kind, types, n_rows, random)
                 matrix = np.vstack([matrix.rows(slice(0, 1)), matrix.rows(slice(1, n_rows))])
             assert names == wanted
             assert_array_equal(matrix, np.array(expected, float).T)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_no_type_is_rounded_to_fit_another(frame_of, n_rows):
+    extremes = {"f4": 0.1, "i4": 2**31 - 1, "u8": 2**64 - 1, "i8": -(2**53), "i2": -1, "?": True}
+    for pair in itertools.combinations(extremes, 2):
+        columns = {name: np.full(n_rows, extremes[name], name) for name in pair}
+        matrix = read_matrix(frame_of(columns), predicting=True)[0]
+        assert_array_equal(matrix.astype(float), np.array([*columns.values()], float).T)
 
 
 def test_pieces_of_any_type_and_stride():
@@ -317,6 +327,25 @@ def test_many_strings_are_encoded_like_few(frame_of, words, categorical, monkeyp
     many = outcome()
     monkeypatch.setattr(_labels, "_FEW_LABELS", len(y))
     assert many == outcome()
+
+
+@pytest.mark.parametrize("hold", [list, np.array, lambda y: np.array(y, object), pd.Categorical])
+@pytest.mark.parametrize(
+    "values", [["z", "é"], ["b", "", "B"], ["a"], ["a", np.nan], ["a", 1], [7, 0, 3], [-1, 5, 9e3]]
+)
+def test_many_labels_in_any_container(hold, values):
+    y = hold(values * 2001)
+    try:
+        classes = _labels.read_labels(y[: len(values)], len(values), None)[0]
+    except (TypeError, ValueError) as error:
+        with pytest.raises(type(error), match=str(error)[:20]):
+            _labels.read_labels(y, len(y), None)
+        return
+    found, indices, counts = _labels.read_labels(y, len(y), None)
+    assert_array_equal(found, classes, strict=True)
+    assert found.tolist() == sorted(set(np.asarray(y).tolist()))
+    assert_array_equal(found[indices.astype(int)], np.asarray(y))
+    assert counts == [2001] * len(values)
 
 
 @pytest.mark.parametrize("values", [["a", None, "b"], [True, None, False], [1, None, 0]], ids=repr)

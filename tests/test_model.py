@@ -126,6 +126,12 @@ def test_csc_is_not_converted(make_model, method, n_classes, monkeypatch):
         predict(stored)
 
 
+@pytest.mark.parametrize(("coef", "n_classes"), [([1], 3), ([[1]] * 3, 2), ([[1]] * 3, 4)])
+def test_classes_that_do_not_fit_coef_are_refused(make_model, coef, n_classes):
+    with pytest.raises(ValueError, match=f"has {n_classes} classes, but coef"):
+        make_model(coef, classes=range(n_classes)).predict_proba([[1], [2]])
+
+
 def test_a_data_frame_is_read_like_its_array(make_rows):
     X, y = make_rows()
     frame = pd.DataFrame(X, columns=["a", "b", "c"])

@@ -356,3 +356,16 @@ flr.LogisticRegression"""
     result = python_in_tmp("-c", script, status=1)
     assert result.stdout == "True\n"
     assert "fastlogreg[sklearn]" in result.stderr
+
+
+def test_whole_number_keys_weigh_classes_that_are_text(make_rows):
+    X, y = make_rows()
+    estimator = flr.LogisticRegression(class_weight={0: 3, 1: 1})
+    expected = estimator.fit(X, y).coef_
+    np.testing.assert_array_equal(estimator.fit(X, y.astype(int).astype(str)).coef_, expected)
+
+
+def test_a_warm_start_of_another_shape_is_named(make_rows):
+    X, y = make_rows()
+    with pytest.raises(ValueError, match=r"warm_start needs a coef_ of shape \(1, 2\)"):
+        flr.LogisticRegression(warm_start=True).fit(X, y).fit(X[:, :2], y)

@@ -119,7 +119,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         (coef, intercept), classes = self._parameters(), np.asarray(self.classes_)
         if method is Model.predict and coef.ndim == 1:
             # Mirrored, so that a margin of 0 gives the first class.
-            coef, intercept, classes = -coef, -intercept, classes[::-1]
+            coef, intercept, classes = -1.0 * coef, -1.0 * intercept, classes[::-1]
         return method(_bare_model(coef, intercept, classes), X, n_threads=self._threads())
 
     def decision_function(self, X: Any) -> Floats:

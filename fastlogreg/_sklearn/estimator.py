@@ -83,6 +83,9 @@ class LogisticRegression(LinearClassifier):
             warnings.warn(f"penalty={self.penalty!r} overrules {overruled}.", stacklevel=2)
         warm = as_flag("warm_start", self.warm_start) and hasattr(self, "coef_")
         rows = read_training(self, X, y, sample_weight, options["n_threads"])
+        shape = len(rows.classes) if len(rows.classes) > 2 else 1, rows.X.shape[1]
+        if warm and (last := np.shape(self.coef_)) != shape:
+            raise ValueError(f"warm_start needs a coef_ of shape {shape}, but the last is {last}.")
         with restated(in_own_words):
             model = rows.fit(strength, ratio, self._parameters() if warm else None, options)
         self._keep(rows.X, rows.classes, model.coef, model.intercept)

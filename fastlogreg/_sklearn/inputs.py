@@ -48,7 +48,9 @@ def _for_classes(class_weight: Any, classes: list[Any]) -> Any:
     """A fold may lack a class that a mapping names, but then no other may go unnamed."""
     if not isinstance(class_weight, Mapping):
         return {} if class_weight is None else class_weight
-    named = {label: class_weight[label] for label in classes if label in class_weight}
+    # As in scikit-learn, the key 1 also names the class "1".
+    known = {str(key): value for key, value in class_weight.items()} | dict(class_weight)
+    named = {label: known[label] for label in classes if label in known}
     if len(named) not in (len(classes), len(class_weight)):
         unnamed = [label for label in classes if label not in named]
         raise ValueError(f"The classes, {unnamed}, are not in class_weight, which names others.")
