@@ -1,20 +1,22 @@
-"""Print what a pipeline pays for the estimators, for data frames and for one row's prediction."""
+"""Print what a pipeline pays for the estimators, for data frames, for labels and for prediction."""
 
 import argparse
 import math
+import warnings
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 from scipy import sparse
 from sklearn import linear_model
 
 import fastlogreg as flr
 
 from .compare import _duration, _print_cells, add_scale_option, prepare_process
-from .datasets import generate, many_classes
+from .datasets import generate, many_classes, text
 from .judge import Judge
 from .peers import search_all
 from .timing import burst, race
@@ -49,6 +51,17 @@ def estimators(options):
 def _mixed(column, at):
     """float64, float32, integer and boolean columns in turn, all of much the same size."""
     return (column, column.astype("f4"), np.rint(2 * column).astype("i8"), column > 0)[at % 4]
+
+
+def _framed(make, mixed, X):
+    return make({f"x{at}": _mixed(column.copy(), at * mixed) for at, column in enumerate(X.T)})
+
+
+_FRAMES = {
+    name + ", mixed" * mixed: partial(_framed, make, mixed)
+    for name, make in (("pandas", pd.DataFrame), ("Polars", pl.DataFrame), ("Arrow", pa.table))
+    for mixed in (False, True)
+}
 
 
 def frames(options):
@@ -89,13 +102,12 @@ def _repeat(predict, row):
 
 
 def rows(options):
-    named = partial(pd.DataFrame, columns=[f"x{at}" for at in range(28)])
     for name, data, hold in (
         ("28 columns", generate(1000, 28), np.asarray),
         ("768 float32 columns", generate(1000, 768, "float32"), np.asarray),
         ("100 columns, 10 classes", many_classes(1000, 100, 10), np.asarray),
         ("28 columns, CSR", generate(1000, 28), sparse.csr_array),
-        ("28 columns, pandas", generate(1000, 28), named),
+        *((f"28 columns, {name}", generate(1000, 28), hold) for name, hold in _FRAMES.items()),
     ):
         X = hold(data.X)
         models = flr.fit(X, data.y, l2=1.0), linear_model.LogisticRegression().fit(X, data.y)
@@ -109,8 +121,95 @@ def rows(options):
         }
 
 
+def _speed_up(options, ours, *theirs):
+    seconds, *others = race([ours, *theirs], options.rounds)
+    return f"{min(others) / seconds:.1f}x"
+
+
+def predictions(options):
+    """Against scikit-learn, on shapes that nothing was tuned on."""
+    dense = _FRAMES | {
+        "pandas, a block a column": partial(_framed, partial(pd.DataFrame, copy=False), False),
+        "int64": lambda X: X.astype(np.int64),
+        "bool": lambda X: X > 0,
+    }
+    for data in (
+        generate(45_000, 22),
+        generate(700_000, 11),
+        generate(7000, 260),
+        many_classes(150_000, 60, 4),
+        text(90_000, 30_000, 35),
+    ):
+        X, y, found = data.X, data.y, {}
+        methods = "predict", "decision_function", "predict_log_proba"
+        holds = {"CSC": sparse.csc_matrix} if data.is_sparse else dense
+        for name, hold in holds.items():
+            held = hold(X)
+            models = [
+                fit(held[:500], y[:500])
+                for fit in (partial(flr.fit, l2=1.0), linear_model.LogisticRegression().fit)
+            ]
+            found[name] = _speed_up(options, *(partial(m.predict_proba, held) for m in models))
+        models = [each.LogisticRegression().fit(X[:500], y[:500]) for each in (flr, linear_model)]
+        others = {
+            name: _speed_up(options, *(partial(getattr(m, name), X) for m in models))
+            for name in methods
+        }
+        yield {
+            "Shape": "{:,} x {:,}, {} classes".format(*X.shape, len(models[0].classes_)),
+            "`Model.predict_proba`": "; ".join(map(" ".join, found.items())),
+            "The estimator, on the array": "; ".join(map(" ".join, others.items())),
+        }
+
+
+def labels(options):
+    """The time of a fit, over its time with whole numbers as labels."""
+    for data in generate(600_000, 16), many_classes(300_000, 16, 5):
+        words = np.char.add("class ", data.y.astype(int).astype(str))
+        held = {
+            "NumPy text": words,
+            "objects": words.astype(object),
+            "list": words.tolist(),
+            "pandas text": pd.Series(words),
+            "pandas category": pd.Series(words, dtype="category"),
+            "Polars text": pl.Series(words),
+            "Arrow text": pa.chunked_array([words]),
+        }
+        calls = [partial(flr.fit, data.X, y, l2=1.0) for y in (data.y, *held.values())]
+        plain, *others = race(calls, options.rounds)
+        row = {
+            "Shape": f"{len(words):,} x 16, {len(set(words))} classes",
+            "`fit`": _duration(plain),
+        }
+        yield row | {name: f"{each / plain:.2f}" for name, each in zip(held, others, strict=True)}
+
+
+def validation(options):
+    """`LogisticRegressionCV` at its defaults, against the faster of two of scikit-learn's solvers."""
+    warnings.simplefilter("ignore", FutureWarning)
+    for data, scoring in (
+        (generate(700, 13), "accuracy"),
+        (generate(35_000, 26), "neg_log_loss"),
+        (generate(9000, 19), "roc_auc"),
+        (generate(9000, 19), "f1"),
+        (many_classes(5000, 15, 3), "accuracy"),
+    ):
+        estimators = [flr.LogisticRegressionCV(scoring=scoring)] + [
+            linear_model.LogisticRegressionCV(scoring=scoring, solver=solver)
+            for solver in ("lbfgs", "newton-cholesky")
+        ]
+        yield {
+            "Shape": "{:,} x {:,}, {} classes".format(*data.X.shape, len(set(data.y))),
+            "Score": scoring,
+            "Speed-up": _speed_up(options, *(partial(e.fit, data.X, data.y) for e in estimators)),
+        }
+
+
 def main():
-    tables = {table.__name__: table for table in (estimators, frames, rows)}
+    tables = {
+        table.__name__: table
+        for table in (estimators, frames, rows, predictions, labels, validation)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--table", action="append", choices=tables, help="print this table alone")
     add_scale_option(parser)

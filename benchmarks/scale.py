@@ -71,6 +71,38 @@ def in_memory(data, options):
     )
 
 
+def _against_the_array(name, data, rows, options):
+    import dask.array as da
+
+    slices = [
+        (data.X[at : at + rows], data.y[at : at + rows]) for at in range(0, len(data.y), rows)
+    ]
+    copies = [(X.copy(), y.copy()) for X, y in slices]
+    sources = [(data.X, data.y), *((flr.Batches(each.__iter__),) for each in (slices, copies))]
+    if not data.is_sparse:
+        chunks = len(data.y) // 8
+        sources.append(
+            [da.from_array(each, (chunks, *each.shape[1:])).persist() for each in sources[0]]
+        )
+    array, *others = timing.race([partial(flr.fit, *at, l2=1.0) for at in sources], options.rounds)
+    ratios = [f"{each / array:.1f}x" for each in others]
+    return name, f"{rows:,}", f"{array:.2f}", *ratios, *[""] * data.is_sparse
+
+
+def other_shapes(_, options):
+    """The time over the array's, on shapes that nothing was tuned on."""
+    shapes = (
+        ("3M x 17", partial(datasets.generate, 3_000_000, 17), 25_000),
+        ("1.2M x 70", partial(datasets.generate, 1_200_000, 70), 4096),
+        ("1M x 20, 4 classes", partial(datasets.many_classes, 1_000_000, 20, 4), 8000),
+        ("150k x 60k, sparse", partial(datasets.text, 150_000, 60_000, 30), 2000),
+    )
+    _table(
+        ("Shape", "Rows a batch", "Array, seconds", "Slices", "Copies", "Dask threads, 8 chunks"),
+        (_against_the_array(name, make(), rows, options) for name, make, rows in shapes),
+    )
+
+
 def _read_parquet(path):
     import pyarrow.parquet as pq
 
@@ -195,7 +227,7 @@ def cluster(data, options):
 
 
 def main():
-    cases = {each.__name__: each for each in (in_memory, parquet, cluster)}
+    cases = {each.__name__: each for each in (in_memory, other_shapes, parquet, cluster)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
     parser.add_argument("--rows", type=int, default=20_000_000)
@@ -204,7 +236,8 @@ def main():
     parser.add_argument("--tolerances", nargs="+", type=float)
     parser.add_argument("--limit", type=int, default=600, help="seconds for each fit of dask-ml")
     options = parser.parse_args()
-    data = datasets.generate(options.rows, _COLUMNS)
+    tall = set(options.cases) != {"other_shapes"}
+    data = datasets.generate(options.rows, _COLUMNS) if tall else None
     for name in options.cases:
         cases[name](data, options)
 

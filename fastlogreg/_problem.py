@@ -17,7 +17,7 @@ from ._model import Model
 from ._solvers.objective import Point, Result, StopReason
 from ._storages import Given, other_storage
 from ._types import Floats
-from ._warnings import ConvergenceWarning, warn, warning_for
+from ._warnings import warn, warning_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,24 +139,16 @@ class Problem:
                 return "callback"
         return "max_iter" if iteration >= self.max_iter else None
 
-    def model(
-        self,
-        result: Result,
-        coef: Floats | None = None,
-        held: list[ConvergenceWarning] | None = None,
-    ) -> Model:
+    def model(self, result: Result, coef: Floats | None = None) -> Model:
         """End a fit, and make ready for another. `coef` is where to write its coefficients.
 
-        If it falls short, a warning goes to `held`, or else to the public function's caller.
+        If it falls short, a warning goes to the public function's caller.
         """
         history, self.history = self.history, []
         counted, self._rows_counted = self._rows_counted, self.data.rows_read
         n_iter = len(history) - 1
         if warning := warning_for(result, self.data.features.scale, self.feature_names, n_iter):
-            if held is None:
-                warn(warning, stacklevel=3)
-            else:
-                held.append(warning)
+            warn(warning, stacklevel=3)
         coef, intercept = self._in_caller_units(result.point.parameters, coef)
         return Model(
             coef=coef,

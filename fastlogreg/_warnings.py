@@ -70,11 +70,6 @@ def one_of_each(held: list[ConvergenceWarning]) -> Iterator[ConvergenceWarning]:
         yield kind(f"{message} That holds for {1 + len(others)} of the fits.")
 
 
-def warn_once(held: list[ConvergenceWarning]) -> None:
-    for warning in one_of_each(held):
-        warn(warning, stacklevel=3)
-
-
 def separating_columns(direction: Floats, scale: Floats, names: Sequence[str] | None) -> str:
     sizes = (
         np.ptp(by_class, axis=0)

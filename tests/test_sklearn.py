@@ -369,3 +369,13 @@ def test_a_warm_start_of_another_shape_is_named(make_rows):
     X, y = make_rows()
     with pytest.raises(ValueError, match=r"warm_start needs a coef_ of shape \(1, 2\)"):
         flr.LogisticRegression(warm_start=True).fit(X, y).fit(X[:, :2], y)
+
+
+def test_the_own_area_under_the_curve_is_scikit_learns(make_rows):
+    X, y = make_rows()
+    X, weights = np.sign(X - X.mean(axis=0)), np.arange(len(y)) % 3
+    own, theirs = (
+        LogisticRegressionCV(Cs=3, scoring=scoring).fit(X, y, weights).scores_[1]
+        for scoring in ("roc_auc", get_scorer("roc_auc"))
+    )
+    np.testing.assert_allclose(own, theirs, rtol=1e-12)

@@ -21,7 +21,7 @@ from .._problem import Problem
 from .._progress import Progress
 from .._storages import Given
 from .._types import Array, Floats
-from .._warnings import one_of_each, restated, warn
+from .._warnings import one_of_each, restated
 from .base import LinearClassifier, as_strength, in_own_words, require_choice
 from .inputs import Training, read_training
 from .scoring import score_path
@@ -134,18 +134,14 @@ class LogisticRegressionCV(LinearClassifier):
         problem = Problem(given, 0.0, self.fit_intercept, options["max_iter"], None, threads)
         data = cast("InMemoryData", problem.data)
         rows.X = data.table.X
-        splitter, shape = (
-            Splitter(problem, given, folds, 0),
-            PenaltyShape(problem, None, False, None),
-        )
+        splitter = Splitter(problem, given, folds, 0)
+        shape = PenaltyShape(problem, None, False, None)
         # Without a refit, the folds' fits are the answer.
         tol = problem.default_tol if options["tol"] is None and not self.refit else options["tol"]
         paths = np.empty((*grid, data.n_outputs, data.n_features + 1))
         scores, steps = np.empty(grid), np.empty(grid, np.int32)
-        with (
-            restated(one_of_each),
-            Progress(options["progress"], type(self).__name__, "fit") as bar,
-        ):
+        bar = Progress(options["progress"], type(self).__name__, "fit")
+        with restated(one_of_each), bar:
             bar.total = scores.size
             for column, ratio in enumerate(ratios):
                 tracer = PathTracer(ratio, 1 / Cs, None, tol)
@@ -156,8 +152,6 @@ class LogisticRegressionCV(LinearClassifier):
                     paths[at][..., -1] = path.intercepts.reshape(len(Cs), -1)
                     steps[at] = [model.n_iter for model in path.models]
                     scores[at] = score_path(self._scoring(), params, data, rows, path, fold.test)
-                for warning in getattr(tracer, "warnings", ()):
-                    warn(warning, 1)
         return paths, scores, steps
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:

@@ -40,6 +40,7 @@ def _accuracy(margins: Floats, labels: Floats, weights: Floats) -> float:
 _OWN_SCORES: dict[str, Score] = {
     "accuracy": _accuracy,
     "neg_log_loss": lambda *held_out: -SCORES["log_loss"][0](*held_out),
+    "roc_auc": SCORES["auc"][0],
 }
 
 
@@ -52,7 +53,8 @@ def score_path(
     test: Array,
 ) -> ArrayLike:
     """`params` are the scorer's keywords, for all rows."""
-    if isinstance(scoring, str) and scoring in _OWN_SCORES:
+    # scikit-learn refuses "roc_auc" for more than two classes.
+    if scoring in list(_OWN_SCORES) and (scoring != "roc_auc" or data.n_outputs == 1):
         weights = params.get("sample_weight")
         weights = optional_per_row(
             "sample_weight", 1.0 if weights is None else weights, data.n_rows
