@@ -129,6 +129,19 @@ CASES = {
     "profile 150x6 Firth separated": _case(_separated, 150, 6, firth=True, profile=True),
     "profile 700x12 Firth": _case(_dense, 700, 12, firth=True, profile=True),
     "profile 20kx15 Firth": _case(_dense, 20_000, 15, firth=True, profile=True),
+    "profile 130kx9 Firth": _case(_dense, 130_000, 9, firth=True, profile=True),
+    # Nothing was tuned on these.
+    "untuned 250x5 robust": _case(_dense, 250, 5, robust=True),
+    "untuned 20kx8 clustered F": _case(_dense, 20_000, 8, order="F", clusters=900),
+    "untuned 7000x420": _case(_dense, 7000, 420),
+    "untuned 45x2 Firth": _case(_dense, 45, 2, firth=True),
+    "untuned 60x5 Firth separated": _case(_separated, 60, 5, firth=True),
+    "untuned 2500x18 Firth pandas": _case(_dense, 2500, 18, _frame, firth=True),
+    "untuned 15kx110 Firth": _case(_dense, 15_000, 110, firth=True),
+    "untuned 3000x57 Firth sparse": _case(_one_hot, 3000, 3, 20, firth=True),
+    "untuned 60x5 profile separated": _case(_separated, 60, 5, firth=True, profile=True),
+    "untuned 300x9 profile": _case(_dense, 300, 9, firth=True, profile=True),
+    "untuned 2000x40 profile": _case(_dense, 2000, 40, firth=True, profile=True),
 }
 
 

@@ -107,6 +107,7 @@ class Firth(Likelihood):
             step[0] = gradient[0] * point.inverse.root[0, 0] ** 2
             return step
 
-        if not (found := descend(self, self.at(start), along_intercept, _LEVEL / self.count)):
+        surface = small_likelihood(self, FOR_SEARCHES) or self
+        if not (found := descend(surface, surface.at(start), along_intercept, _LEVEL / self.count)):
             raise NotConvergedError("Firth's fit of the null model has not converged.")
         return found[0].value - dot(found[0].gradient, found[1]) / 2

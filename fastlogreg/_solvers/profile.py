@@ -12,7 +12,7 @@ import numpy as np
 from .._kernels.vectors import dot
 from .._threads import parallel_map, threads_for
 from .._types import Floats
-from .descent import NotConvergedError, descend
+from .descent import NotConvergedError, Surface, descend
 from .likelihood import Expansion, Likelihood
 from .lockstep import SumParts, in_lockstep
 from .objective import ROUNDING, Point
@@ -28,6 +28,8 @@ _MILD_RISE, _MILD_STEPS = 10, 25
 _ATTEMPTS = 4
 # An outlier can make the deviance leap within this share of the distance.
 _LEAP = 1e-9
+# A compiled bound takes as long as sweeping this many elements, for each multiply-add of a step.
+_STEP_ELEMENTS = 0.25
 # The bytes of sums that one read may return, if each search wants a Hessian.
 _SHARED_BYTES = 2**25
 # Data that moves the loss, or the estimates in standard errors, by less is the same data.
@@ -143,12 +145,10 @@ class Profile:
         )
 
     def _rows_are_unchanged(self, small: SmallLikelihood | None) -> bool:
-        if (found := small and small.descend(self.last.parameters, math.inf)) and self._is_last(
-            found[0]
-        ):
-            return True
+        # The two round differently, and either may have found the optimum.
+        surfaces: list[Surface[Expansion]] = [each for each in (small, self.likelihood) if each]
         try:
-            return self._is_last(self.likelihood.at(self.last.parameters))
+            return any(self._is_last(each.at(self.last.parameters)) for each in surfaces)
         except ValueError:  # they are no longer even valid
             return False
 
@@ -181,7 +181,8 @@ class Profile:
                     found = small.descend(other[0].parameters, enough, None, normal, target)
             return dot(normal, found[0].parameters - found[1] - self.optimum) if found else math.nan
 
-        threads = threads_for(len(normals) * step_cost(likelihood) / 4, likelihood.data.n_threads)
+        work = _STEP_ELEMENTS * step_cost(likelihood) * len(normals)
+        threads = threads_for(work, likelihood.data.n_threads)
         return np.divide(parallel_map(bound, len(normals), threads), lengths * math.sqrt(share))
 
     def _distance(self, normal: Floats, quantile: float, sum_parts: SumParts) -> float:

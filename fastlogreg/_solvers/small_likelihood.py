@@ -48,6 +48,10 @@ class SmallLikelihood:
             columns *= weights > 0
         self._floors = np.maximum(*least_shares(features.noise)) * ~dropped
 
+    def at(self, values: Floats) -> Expansion:
+        found = self.descend(values, math.inf)
+        return found[0] if found else self._likelihood.at(values)
+
     def design(self) -> Whitening | None:
         """As `Likelihood.design`, unless columns are collinear, or nearly."""
         level = copy.copy(self)
@@ -90,16 +94,12 @@ class SmallLikelihood:
             return None
         if on_step:
             likelihood.data.count_passes(count if likelihood.convex else 2 * count)
-            for iterate, value in zip(
-                path[:count, :size], path[:count, size].tolist(), strict=True
-            ):
-                on_step(Point(iterate, value, _NO_GRADIENT))
+            for at, value in enumerate(path[:count, size].tolist()):
+                on_step(Point(path[at, :size], value, _NO_GRADIENT))
         root = Whitening(inverse.T, likelihood.dropped, np.zeros(size, bool), likelihood.null)
-        last, variance = path[count - 1], largest * likelihood.share
-        point = Expansion(
-            last[:size], last.item(size), vectors[GRADIENT, :size], loss, root, variance
-        )
-        return point, vectors[STEP, :size]
+        last, gradient, step = path[count - 1], vectors[GRADIENT, :size], vectors[STEP, :size]
+        variance = largest * likelihood.share
+        return Expansion(last[:size], last.item(size), gradient, loss, root, variance), step
 
 
 def small_likelihood(likelihood: Likelihood, most_cost: int) -> SmallLikelihood | None:
