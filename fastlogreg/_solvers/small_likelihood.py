@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data.protocol import SelectableData
 from .._kernels.likelihood import GRADIENT, MEMORY, SPARE, STEP, TILE, VECTORS, descend
+from .._kernels.simd import CACHE_LINE
 from .._types import Floats
 from .likelihood import Expansion, Likelihood
 from .objective import Point
@@ -31,12 +32,18 @@ def step_cost(likelihood: Likelihood) -> int:
     return likelihood.data.n_rows * (len(likelihood.dropped) + _ROW_COLUMNS) ** 2
 
 
+def _aligned_zeros(height: int, width: int) -> Floats:
+    """Loads that straddle cache lines would cost a fifth of the time."""
+    values = np.zeros(height * width + CACHE_LINE // 8)
+    return values[-values.ctypes.data % CACHE_LINE // 8 :][: height * width].reshape(height, width)
+
+
 class SmallLikelihood:
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood, data = likelihood, cast("SelectableData", likelihood.data)
         (X, labels, weights, offsets), dropped = data.arrays(), likelihood.dropped
         size, count, features = len(dropped), len(X), data.features
-        padded = np.zeros((size + 3, -(-count // TILE) * TILE))
+        padded = _aligned_zeros(size + 3, -(-count // TILE) * TILE)
         self._columns, self._given = padded[:size], padded[size:]
         columns, given = self._columns[:, :count], self._given[:, :count]
         columns[0] = 1.0
