@@ -198,6 +198,9 @@ def test_a_sandwich_squares_the_weights_and_ignores_their_scale(make_rows):
     table = flr.infer(X, y, sample_weight=weights, clusters=np.arange(200))
     assert_same_table(table, peer.params, peer.bse * math.sqrt(200 / 196))
     assert np.isnan([table.aic, table.bic, table.lr_statistic, table.lr_p_value]).all()
+    whole = flr.infer(X, y, sample_weight=np.ceil(1e4 * weights), covariance="robust")
+    assert np.isnan([whole.aic, whole.lr_p_value]).all()
+    assert flr.infer(X, y, covariance="robust").aic == flr.infer(X, y).aic
 
 
 def test_clusters_of_any_type_and_number(make_rows, monkeypatch):

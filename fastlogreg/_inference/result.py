@@ -143,7 +143,9 @@ class Inference:
 
     def _if_counts(self, value: float) -> float:
         """Sampling weights have no scale, and so their likelihood has none either."""
-        return math.nan if self._tally.fractional_weights else value
+        tally, sandwich = self._tally, self.covariance_type != "classical"
+        sampled = sandwich and not tally.proportions and self.n_observations != tally.rows
+        return math.nan if sampled or tally.fractional_weights else value
 
     @property
     def aic(self) -> float:
