@@ -19,6 +19,8 @@ from .compare import _duration, prepare_process
 from .timing import race
 from .workloads import _predict_proba, trial_coef
 
+# scikit-learn's OpenMP threads can lose more by contending with those of BLAS than they gain.
+_THREADS = {1, default_threads()}
 SIZES = (10, 1000, 30_000, 1_000_000)
 VECTORS = {
     "float64": lambda z: z,
@@ -59,7 +61,7 @@ def _log_loss(z):
     classes = z.shape[1] if z.ndim == 2 else 2
     y = np.random.default_rng(0).integers(classes, size=len(z)).astype(z.dtype)
     loss = HalfMultinomialLoss(n_classes=classes) if z.ndim == 2 else HalfBinomialLoss()
-    peers = [lambda z: loss(y, np.ascontiguousarray(z), n_threads=default_threads())]
+    peers = [lambda z, n=n: loss(y, np.ascontiguousarray(z), n_threads=n) for n in _THREADS]
     if z.ndim == 1:
         peers.append(partial(baselines._mean_loss, y))
     return lambda z: flr.log_loss(y, logits=z), *peers
@@ -73,7 +75,7 @@ def _loss_and_gradient(data):
     theirs = LinearModelLoss(loss, fit_intercept=True).loss_gradient
     return (
         partial(flr.loss_and_gradient, data.X, y, coef),
-        partial(theirs, point, data.X, y, n_threads=default_threads()),
+        *(partial(theirs, point, data.X, y, n_threads=n) for n in _THREADS),
     )
 
 

@@ -1,6 +1,7 @@
 """The logistic function, the log-loss and its gradient."""
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ._inputs import (
     as_parameters,
     as_real,
     as_threads,
+    is_frame,
     one_per_row,
     optional_offsets,
     optional_per_row,
@@ -63,10 +65,10 @@ def _fill(source: Array, target: Array, logarithm: bool) -> None:
     def run(rows: slice) -> None:
         direct = target[rows].flags.c_contiguous and target.dtype == dtype
         values = target[rows] if direct else np.empty(target[rows].shape, dtype)
-        margins = np.ascontiguousarray(source[rows], dtype)
-        probabilities(margins.ravel(), values.ravel(), logarithm)
-        if not direct:
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # a narrower type rounds to its limits
+            margins = np.ascontiguousarray(source[rows], dtype)
+            probabilities(margins.ravel(), values.ravel(), logarithm)
+            if not direct:
                 target[rows] = values
 
     map_slices(run, len(target), _STEP // width, None, cost=3 * width)
@@ -75,7 +77,7 @@ def _fill(source: Array, target: Array, logarithm: bool) -> None:
 def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
     margins = as_real("z", np.asarray(z) if isinstance(z, float) else z)
     dtype = kernel_dtype(margins)
-    if out is None and margins.size <= _FEW:
+    if out is None and margins.size <= _FEW and margins.itemsize <= 8:
         values = margins.astype(dtype)
         probabilities(flat := values.ravel("K"), flat, logarithm)
         return values if values.ndim else flat[0]
@@ -141,21 +143,33 @@ def objective_from(
     """`loss_and_gradient`'s result from a sweep's sums, or the error that they show."""
     if totals[OFFSET_FLAG] != 0:
         require_finite_offsets(offsets)
-    loss, total = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM])
-    flat = gradient.ravel()
+    loss, total, flat = float(totals[LOSS_SUM]), float(totals[WEIGHT_SUM]), gradient.ravel()
+    if l2:
+        parameters[..., 0] = 0.0
+        loss += add_ridge(np.full(flat.size, l2), parameters.ravel(), flat)
+    with np.errstate(all="ignore"):
+        loss, flat = loss / total, flat / total
     # A sum of squares is the quicker test, though it may overflow by itself.
     if not math.isfinite(loss) or not (math.isfinite(dot(flat, flat)) or np.isfinite(flat).all()):
         table.require_finite()
         raise ValueError(
-            "X, coef or sample_weight is too large: the loss or its gradient overflows."
+            f"X, coef{', l2' if l2 else ''} or sample_weight is too large: the loss or its "
+            "gradient overflows."
         )
-    if l2:
-        parameters[..., 0] = 0.0
-        loss += add_ridge(np.full(flat.size, l2), parameters.ravel(), flat)
+    if parameters.ndim == 1:
+        return loss, flat[1:], float(flat[0])
     gradient = flat.reshape(parameters.shape)
-    with np.errstate(under="ignore"):
-        by_coef, by_intercept = gradient[..., 1:] / total, gradient[..., 0] / total
-    return loss / total, by_coef, by_intercept if parameters.ndim == 2 else float(by_intercept)
+    return loss, gradient[:, 1:].copy(), gradient[:, 0].copy()
+
+
+def _require_class_order(logits: Any) -> None:
+    names = [str(name) for name in logits.columns if isinstance(name, str | numbers.Integral)]
+    indices = [str(index) for index in range(len(names))]
+    if names != indices and set(names) == set(indices):
+        raise ValueError(
+            "logits' columns are named for the class indices, in another order. Sort them or, to "
+            "take them by position, pass an array."
+        )
 
 
 def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -165,6 +179,8 @@ def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None
     Infinite logits give the limits, and a NaN among them gives NaN.
     """
     require_aligned(logits=logits, y=y, sample_weight=sample_weight)
+    if is_frame(logits):
+        _require_class_order(logits)
     margins = np.atleast_1d(as_real("logits", logits))
     n_rows = len(margins)
     if not n_rows:
@@ -179,6 +195,8 @@ def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None
     # A zero weight hides a NaN from the sum.
     if totals[OFFSET_FLAG] != 0 and np.isnan(margins.max()):
         return math.nan
+    if totals[OFFSET_FLAG] == 0 and totals[LOSS_SUM] == math.inf:
+        raise ValueError("logits or sample_weight is too large: the sum of the losses overflows.")
     return float(totals[LOSS_SUM]) / float(totals[WEIGHT_SUM])
 
 

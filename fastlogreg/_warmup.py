@@ -84,9 +84,8 @@ def warmup() -> None:
     """
     from ._inference import infer
 
-    for source, target in itertools.product(_FLOATS, repeat=2):
-        sigmoid(np.zeros(1, source), out=np.empty(1, target))
     for dtype in _FLOATS:
+        sigmoid(np.zeros(1, dtype))
         Pieces([np.zeros(1)], (1, 1), dtype).whole(1)
     generator = np.random.default_rng(0)
     for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
@@ -95,9 +94,9 @@ def warmup() -> None:
         rows = (values + center).astype(dtype)
         _call_each(rows, y)
         _call_each(np.asfortranarray(rows), y)
-    # The softmax reads every dense X as float64, with any strides.
-    for n_rows, n_features in (200, 3), (2000, 40):
-        _call_each(generator.standard_normal((n_rows, n_features)), np.arange(n_rows) % 3)
+    # The softmax reads a dense X with any strides.
+    for dtype, shape in itertools.product(_FLOATS, ((200, 3), (2000, 40))):
+        _call_each(generator.standard_normal(shape, dtype), np.arange(shape[0]) % 3)
     _warm_lasso(generator)
     rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
     infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])

@@ -2,6 +2,7 @@
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -112,6 +113,33 @@ def test_infinities_give_the_limits_and_nan_stays(dtype):
 def test_loss_of_non_finite_logits(y, logits, expected, weight):
     with np.errstate(all="raise"):
         assert_array_equal(flr.log_loss(y, logits=logits, sample_weight=weight), expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: flr.log_loss([0, 0], logits=[1e10, 1e10], sample_weight=1e300),
+        lambda: flr.log_loss([1, 1], logits=[[1e308, 0, 0]] * 2),
+        lambda: flr.loss_and_gradient([[1.0]], [1], [1e200], l2=1),
+        lambda: flr.loss_and_gradient([[1.0]], [1], [1.0], l2=1e300, sample_weight=1e-100),
+    ],
+)
+def test_finite_inputs_never_give_an_infinite_loss(call):
+    with pytest.raises(ValueError, match=r"too large: .* overflows"):
+        call()
+
+
+@each_function
+def test_long_doubles_past_float64_give_the_limits(function):
+    z = np.finfo(np.longdouble).max * np.array([-1, 1], np.longdouble)
+    assert_allclose(np.exp(function(z)), np.exp(function([-np.inf, np.inf])))
+
+
+def test_columns_of_logits_named_for_classes_must_be_in_order():
+    logits = pd.DataFrame({1: [0.0, 5.0], 0: [5.0, 0.0]})
+    with pytest.raises(ValueError, match="named for the class indices, in another order"):
+        flr.log_loss([0, 1], logits=logits)
+    assert_allclose(flr.log_loss([0, 1], logits=logits[[0, 1]]), np.log1p(np.exp(-5)))
 
 
 def test_zero_weight_cancels_an_infinite_loss():

@@ -368,6 +368,17 @@ def test_softmax_on_any_dtype_and_layout(make_model, case, classes, size):
     check_stored(make_model, X, X, classes, size=size, extras=bool(extras))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_a_chunk_that_is_converted_in_steps_has_the_same_bits(order):
+    X, rng = random_case(1500, 600, "i1", order)[0], np.random.default_rng(0)
+    y, coef = rng.integers(20, size=1500), rng.normal(size=(20, 600)) / 50
+    whole = flr.loss_and_gradient(X.astype(float), y, coef, n_threads=1)
+    expected = reference.loss_and_gradient(X, y, coef)
+    for found, bits, value in zip(flr.loss_and_gradient(X, y, coef), whole, expected, strict=True):
+        assert_array_equal(found, bits)
+        assert_allclose(found, value, 1e-11, 1e-14)
+
+
 @settings(max_examples=60)
 @given(
     shape=st.tuples(st.sampled_from(ROWS), st.sampled_from(COLUMNS)),

@@ -97,3 +97,11 @@ def test_elementwise_functions(monkeypatch, dtype, shape):
 def test_sigmoid_in_place():
     z = np.ones(10_000_000)
     assert extra_bytes(lambda: flr.sigmoid(z, out=z).size) < allowance(z)
+
+
+def test_many_classes_convert_a_few_rows_at_a_time(monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", str(THREADS))
+    logits, y = np.zeros((4000, 3000), "f4"), np.arange(4000) % 100
+    assert extra_bytes(lambda: flr.log_loss(y, logits=logits)) < allowance(logits)
+    X, coef = np.ones((12_000, 700), "u1"), np.zeros((100, 700))
+    assert extra_bytes(lambda: flr.loss_and_gradient(X, y.repeat(3), coef)) < allowance(X)

@@ -13,11 +13,11 @@ _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _CHUNK_ELEMENTS = 2**17
 # Rows in a chunk for each class, which keeps the partial gradients far smaller than X.
 _ROWS_PER_OUTPUT = 64
-# A column-major block is quickest to read in long runs, unless the columns are so few that the CPU
-# follows them all as streams. To be used twice, it must be short enough to stay in cache; past a
-# width, such runs would take longer than reading long ones twice.
-_FEW_COLUMNS, _FEW_COLUMNS_RUN_BYTES = 12, 256
-_COLUMN_MAJOR_BLOCK_BYTES, _SHORTEST_RUN_BYTES, _MANY_COLUMNS = 2**20, 512, 4096
+# The CPU follows this many columns of a column-major X as streams, in blocks with short runs.
+_FEW_COLUMNS, _STREAMED_RUN_BYTES = 12, 256
+# More are quickest to read in long runs, but a block that is used twice must stay in cache. Past a
+# width, its runs would be so short that reading long ones twice is quicker.
+_CACHED_BLOCK_BYTES, _SHORTEST_RUN_BYTES, _MANY_COLUMNS = 2**20, 512, 4096
 
 
 def _orient(X: Array) -> tuple[bool, bool]:
@@ -41,26 +41,28 @@ class DenseTable(Table):
         self.dtype, self._transposed = kernel_dtype(X), transposed or None
         self._oriented = X.T if transposed else X
 
-        row_bytes = max(1, n_features * X.itemsize)
+        size = 4 if self.dtype is np.float32 else 8
+        row_bytes = n_features * size
         if not transposed:
             # A block stays in L1 or L2, and is short enough that memory never idles for long.
             once = twice = 128 if row_bytes < 32 else 32 if row_bytes <= 256 else 16
             least = min(256, max(32, n_rows // 16))
         elif n_features <= _FEW_COLUMNS:
-            least = once = twice = _FEW_COLUMNS_RUN_BYTES // (4 if self.dtype is np.float32 else 8)
+            least = once = twice = _STREAMED_RUN_BYTES // size
         else:
-            once = twice = MAX_BLOCK
-            if n_features <= _MANY_COLUMNS:
-                cached = _COLUMN_MAJOR_BLOCK_BYTES // row_bytes & -64
-                twice = min(once, max(cached, _SHORTEST_RUN_BYTES // X.itemsize & -64, 64))
-            least = min(once * (2 if n_rows > 64 * once else 1), max(64, (n_rows + 1) // 2))
-            least = least if self.in_place else min(least, twice, 512)
+            cached = max(_CACHED_BLOCK_BYTES // row_bytes & -64, _SHORTEST_RUN_BYTES // size)
+            once, twice = (
+                MAX_BLOCK,
+                MAX_BLOCK if n_features > _MANY_COLUMNS else min(cached, MAX_BLOCK),
+            )
+            least = 512 if not self.in_place else 2 * once if n_rows > 64 * once else once
+            least = min(least, max(256, (n_rows + 1) // 2))
         self._blocks = once, twice
         rows = max(least, _CHUNK_ELEMENTS // self.row_cost)
         if n_rows > rows:
             # An even number of equal chunks keeps a pair of cores level.
             rows = max(least, -(-n_rows // (2 * -(-n_rows // (2 * rows)))))
-        self._chunk = -(-rows // min(twice, 64)) * min(twice, 64)
+        self._chunk = (rows + 31) & -32
 
     def chunk_for(self, outputs: int) -> int:
         rows = max(_ROWS_PER_OUTPUT * outputs, 4 * _CHUNK_ELEMENTS // (self.row_cost * outputs))

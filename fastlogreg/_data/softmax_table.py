@@ -1,7 +1,10 @@
 """Run the softmax kernel over a table."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from .._kernels.simd import CACHE_LINE
 from .._kernels.softmax import BLOCK, EXTRA_ROWS, softmax_sweep
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.tile import LANES
@@ -9,12 +12,20 @@ from .._types import Array, Floats, PerRow
 from .table import NOTHING, Table, is_kernel_vector, part
 
 _NO_MATRIX = np.empty((0, 0))
+# Elements of X and the offsets that are converted at a time; the copy stays in cache.
+_CONVERTED_ELEMENTS = 2**17
 
 
-def by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
+def _aligned(make: Callable[[int], Floats], rows: int, width: int) -> Floats:
+    """A matrix that starts on a cache line, so that scattered rows touch as few as they can."""
+    values = make(rows * width + CACHE_LINE // 8)
+    return np.ndarray((rows, width), np.float64, values, -values.ctypes.data % CACHE_LINE)
+
+
+def _by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
     """The parameters as the kernel takes them."""
     classes, features = coef.shape
-    laid_out = np.empty((1 + features, -(-classes // LANES) * LANES))
+    laid_out = _aligned(np.empty, 1 + features, -(-classes // LANES) * LANES)
     if mode != COMBINATION:
         laid_out[1:, :classes], laid_out[1:, classes:] = coef.T, 0.0
     laid_out[0, :classes], laid_out[0, classes:] = intercepts, 0.0
@@ -40,41 +51,45 @@ class SoftmaxSweep:
         self._labels, self._weights, self._offsets = labels, weights, offsets
         if not isinstance(parameters, tuple):
             parameters = parameters[:, 0], parameters[:, 1:]
-        self._classes, self._parameters = (
-            len(parameters[1]),
-            by_feature(parameters[0], parameters[1], mode),
-        )
+        intercepts, coef = parameters
+        self._classes, self._parameters = len(coef), _by_feature(intercepts, coef, mode)
 
     def _run(self, rows: slice | None, out: Array) -> Floats:
         table, lanes = self._table, self._parameters.shape[1]
         height = table.n_features + EXTRA_ROWS if self._mode < MARGINS else 1
         first, chunk = 0 if rows is None else rows.start, table.chunk_for(self._classes)
+        cost = table.cost_of(self._classes)
+        longest = table.longest_task(not all(map(is_kernel_vector, (self._labels, self._weights))))
+        longest //= cost
+        if table.softmax_converts(self._shift) or not is_kernel_vector(self._offsets):
+            longest = min(longest, _CONVERTED_ELEMENTS // (table.row_cost + lanes))
+        # A chunk grows with the classes, so one may be read in many steps, of whole blocks.
+        step = BLOCK * (1 + longest // BLOCK)
 
-        def run(here: slice) -> Floats:
-            count = here.stop - here.start
-            sums = np.zeros((-(-count // chunk), height * lanes))
-            softmax_sweep(
-                *table.softmax_operands(here, self._shift),
-                self._mode,
-                self._classes,
-                self._parameters,
-                count,
-                chunk,
-                part(self._labels, here),
-                part(self._weights, here),
-                _NO_MATRIX if self._offsets is NOTHING else part(self._offsets, here),
-                self._held[here],
-                out[here.start - first : here.stop - first],
-                np.zeros((BLOCK, lanes)),
-                np.zeros((BLOCK, lanes)),
-                sums.reshape(-1, lanes),
-            )
+        def run(task: slice) -> Floats:
+            sums = _aligned(np.zeros, -((task.start - task.stop) // chunk), height * lanes)
+            margins, odds = np.zeros((BLOCK, lanes)), np.zeros((BLOCK, lanes))
+            for start in range(task.start, task.stop, step):
+                here = slice(start, min(start + step, task.stop))
+                softmax_sweep(
+                    *table.softmax_operands(here, self._shift),
+                    self._mode,
+                    self._classes,
+                    self._parameters,
+                    here.stop - start,
+                    chunk,
+                    part(self._labels, here),
+                    part(self._weights, here),
+                    _NO_MATRIX if self._offsets is NOTHING else part(self._offsets, here),
+                    self._held[here],
+                    out[start - first : here.stop - first],
+                    margins,
+                    odds,
+                    sums.reshape(-1, lanes),
+                )
             return sums
 
-        converts = not all(map(is_kernel_vector, (self._labels, self._weights, self._offsets)))
-        longest = 0 if table.softmax_converts(self._shift) else table.longest_task(converts)
-        cost = table.cost_of(self._classes)
-        return table.sum_chunks(run, rows, chunk, longest // cost, cost).reshape(height, lanes)
+        return table.sum_chunks(run, rows, chunk, longest, cost).reshape(height, lanes)
 
     def sums(self, out: Floats | None = None) -> tuple[Floats, Floats]:
         """The totals that start a row of `sweep`'s sums, and the gradient of each class."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from . import pointwise
 from .jit import Floats, FloatsOut, helper, kernel
-from .simd import interleave, lane, lane_count, lane_sums, load, opaque, store, zeros_of
+from .simd import interleave, lane_count, load, opaque, store, total, zeros_of
 from .tile import LANES, multiply_add
 
 _TILE_BYTES = 4 * 8 * LANES
@@ -37,4 +37,4 @@ def probabilities(margins: Floats, out: FloatsOut, logarithm: bool) -> float:
             first = _probability(zero - margin, odds, logarithm)
             store(interleave(first, second), out, None, 2 * at, 2 * count)
         at = opaque(at + lane_count(zero))
-    return lane(lane_sums(flag), 0)
+    return total(flag)

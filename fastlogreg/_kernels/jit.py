@@ -52,11 +52,6 @@ MaybeVector = Annotated[
     NDArray[np.float64] | None, {np.dtype("float64"): _array(types.float64, 1), None: types.none}
 ]
 MaybeTable = Annotated[NDArray[Any] | None, {**_either_float(2, "A"), None: types.none}]
-# A float64 matrix with any strides.
-MaybeStrided = Annotated[
-    NDArray[np.float64] | None,
-    {np.dtype("float64"): _array(types.float64, 2, "A"), None: types.none},
-]
 
 # CSR rows: values, column indices, row starts, each column's shift (or none) and whether to square.
 _SPARSE = {

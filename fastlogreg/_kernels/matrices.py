@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from .jit import Indices, Matrix, MatrixOut, Vector, helper, kernel
+from .jit import Indices, Matrix, MatrixOut, Vector, helper, inner, kernel
 from .simd import (
     add_outer,
     add_strips_to,
     load,
     load_strip,
     opaque,
-    prefetch_strided,
+    prefetch_past,
     row_count,
     store,
     zeros,
@@ -22,19 +22,21 @@ STRIP_COLUMNS = 4 * LANES
 SPARE_ROWS = 8
 # Rows of the right factor whose strip stays in L1.
 _DEPTH = 128
+# Columns of a triangular factor that are taken to the same depth.
+_STRIPS = 6 * LANES
 
 
 @helper
 def _add_strip(
-    zero: Any, strip: Any, left: Any, right: Any, column: int, ahead: int, out: Any
+    zero: Any, strip: Any, left: Any, right: Any, column: int, ahead: Any, out: Any
 ) -> int:
     """The product's columns from `column`, as many as the strip holds. Returns the next."""
     row, height = 0, row_count(zero) // row_count(strip)
     while row < left.shape[0]:
         sums, at = zero, 0
         while at < left.shape[1]:
-            if ahead > 0:
-                prefetch_strided(left, row + ahead + (at & (height - 1)), at)
+            if ahead is not None:
+                prefetch_past(left, row + (at & (height - 1)), at, ahead)
             sums = add_outer(sums, load_strip(strip, right, at, column), left, row, at)
             at = opaque(at + 1)
         add_strips_to(sums, strip, out, row, column)
@@ -42,19 +44,22 @@ def _add_strip(
     return column + row_count(strip) * LANES
 
 
-@helper
-def add_next_strip(left: Any, right: Any, column: int, ahead: int, out: Any) -> int:
-    """Add a strip of left @ right to `out`, as wide as registers allow, and return where it ends.
+@inner
+def add_strips(left: Any, right: Any, first: int, last: int, ahead: Any, out: Any) -> None:
+    """Add those columns of left @ right to `out`, in strips as wide as the registers allow.
 
-    `left` has any strides. Unless it is zero, its rows that lie so far `ahead` are asked for.
+    `left` has any strides, and what lies `ahead` bytes past it is asked for, unless that is None.
+    This is not inlined, as it needs every register.
     """
-    rest = (out.shape[1] - column) // LANES
-    # Eight sums or more keep two multiply-add pipes full.
-    if rest == 1:
-        return _add_strip(zeros(8, LANES), zeros(1, LANES), left, right, column, ahead, out)
-    if rest in (2, 4):
-        return _add_strip(zeros(8, LANES), zeros(2, LANES), left, right, column, ahead, out)
-    return _add_strip(zeros(12, LANES), zeros(3, LANES), left, right, column, ahead, out)
+    while first < last:
+        rest = (last - first) // LANES
+        # Eight sums or more keep two multiply-add pipes full.
+        if rest == 1:
+            first = _add_strip(zeros(8, LANES), zeros(1, LANES), left, right, first, ahead, out)
+        elif rest in (2, 4):
+            first = _add_strip(zeros(8, LANES), zeros(2, LANES), left, right, first, ahead, out)
+        else:
+            first = _add_strip(zeros(12, LANES), zeros(3, LANES), left, right, first, ahead, out)
 
 
 @kernel
@@ -73,10 +78,10 @@ def add_product(
                     add_multiple(right, at, left[row, at], out[row], at * triangular, width)
         return
     for start in range(0, depth, _DEPTH):
-        column = start * triangular
-        while column < width:
-            stop = min(start + _DEPTH, depth, column + 3 * LANES if triangular else depth)
-            column = add_next_strip(left[:, start:stop], right[start:stop], column, 0, out)
+        for first in range(start * triangular, width, _STRIPS):
+            last = min(first + _STRIPS, width)
+            stop = min(start + _DEPTH, depth, last if triangular else depth)
+            add_strips(left[:, start:stop], right[start:stop], first, last, None, out)
 
 
 @kernel

@@ -94,30 +94,28 @@ def add_products(
         advance, step = STREAMS, lane_count(zeros_of(table, 1, CACHE_LINE))
     whole, row = width & -step, 0
     while row < height:
-        sums, weights, line = zero, load_down(zero, combined_vector, None, row), 0
-        while line < whole:
+        sums, weights, at = zero, load_down(zero, combined_vector, None, row), 0
+        while at < whole:
             if transposed is not None and combines and width <= _SHORT_RUN:
-                _ask_ahead(table, height, width, row, combined_column + line)
-            for within in range(0, step, LANES):
-                at = line + within
+                _ask_ahead(table, height, width, row, combined_column + at)
+            within = 0
+            while within < step:
                 if dots:
-                    tile = _shifted(
-                        table, transposed, shift, dot_row, spacing, dot_column + at, None
-                    )
+                    column = dot_column + at
+                    tile = _shifted(table, transposed, shift, dot_row, spacing, column, None)
                     sums = _dot(tile, load(tile, dot_vector, None, at, None), sums, squared)
                 if combines:
                     column = combined_column + at
                     tile = _shifted(table, transposed, shift, combined_row, spacing, column, None)
                     add_to(_combine(tile, weights, squared), combined_out, None, at)
-            line = opaque(line + step)
+                within, at = within + LANES, at + LANES
+            at = opaque(at)
         if transposed is None and whole == 0:
-            prefetch_rows(
-                zero, table, (dot_row if dots else combined_row) + _ROWS_AHEAD, spacing, 0
-            )
-        for within in range(0, step, LANES):
-            at, rest = whole + within, min(LANES, width - whole - within)
-            if rest <= 0:
-                break
+            ahead = (dot_row if dots else combined_row) + _ROWS_AHEAD
+            prefetch_rows(zero, table, ahead, spacing, 0)
+        at = whole
+        while at < width:
+            rest = min(LANES, width - at)
             if dots:
                 tile = _shifted(table, transposed, shift, dot_row, spacing, dot_column + at, rest)
                 sums = _dot(tile, load(tile, dot_vector, None, at, None), sums, squared)
@@ -125,6 +123,7 @@ def add_products(
                 column = combined_column + at
                 tile = _shifted(table, transposed, shift, combined_row, spacing, column, rest)
                 add_to(_combine(tile, weights, squared), combined_out, None, at)
+            at = width if transposed is None else at + LANES
         if dots:
             add_to(lane_sums(sums), dot_out, None, row)
         row = opaque(row + STREAMS)

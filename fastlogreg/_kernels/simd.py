@@ -189,6 +189,11 @@ def lane_count(builder: Any, tile: Tile) -> Any:
     return I64(tile.rows[0].type.count)
 
 
+@_verb(lambda tile: types.int64)
+def row_count(builder: Any, tile: Tile) -> Any:
+    return I64(len(tile.rows))
+
+
 @_verb(_one_row)
 def load(builder: Any, like: Tile, array: _Memory, row: Any, start: Any, count: Any) -> Tile:
     """One row. With a count, lanes past it are zero and are not read."""
@@ -362,16 +367,13 @@ def add_to(builder: Any, tile: Tile, array: _Memory, row: Any, start: Any) -> No
 @_verb(_one_row)
 def weighted_row_sum(builder: Any, tile: Tile, weights: Tile) -> Tile:
     """The sum of the rows of tile * weights."""
-    total = Tile(builder, tile.rows[:1]) * Tile(builder, weights.rows[:1])
+    sums = Tile(builder, tile.rows[:1]) * Tile(builder, weights.rows[:1])
     for row, weight in zip(tile.rows[1:], weights.rows[1:], strict=True):
-        total = Tile(builder, [row]).times_plus(Tile(builder, [weight]), total)
-    return total
+        sums = Tile(builder, [row]).times_plus(Tile(builder, [weight]), sums)
+    return sums
 
 
-@_verb(lambda tile: TileType(tile.dtype, 1, tile.rows))
-def lane_sums(builder: Any, tile: Tile) -> Tile:
-    """One row that holds the sum of each row, in a fixed order."""
-
+def _lane_sums(builder: Any, tile: Tile) -> Any:
     def add_picks(first: Any, second: Any, left: list[int], distance: int) -> Any:
         right = [lane + distance for lane in left]
         return builder.fadd(*(shuffle(builder, first, second, picks) for picks in (left, right)))
@@ -385,12 +387,19 @@ def lane_sums(builder: Any, tile: Tile) -> Tile:
         picks = [lane - span + lanes if lane & span else lane for lane in range(lanes)]
         rows = [add_picks(rows[at], rows[at + 1], picks, span) for at in range(0, len(rows), 2)]
         span *= 2
-    return Tile(builder, rows)
+    return rows[0]
 
 
-@_verb(lambda tile: types.int64)
-def row_count(builder: Any, tile: Tile) -> Any:
-    return I64(len(tile.rows))
+@_verb(lambda tile: TileType(tile.dtype, 1, tile.rows))
+def lane_sums(builder: Any, tile: Tile) -> Tile:
+    """One row that holds the sum of each row, in a fixed order."""
+    return Tile(builder, [_lane_sums(builder, tile)])
+
+
+@_verb(lambda tile: tile.dtype)
+def total(builder: Any, tile: Tile) -> Any:
+    """The sum of a one-row tile."""
+    return builder.extract_element(_lane_sums(builder, tile), I32(0))
 
 
 @_verb(lambda tile, lane: tile.dtype)
@@ -423,8 +432,10 @@ def prefetch(builder: Any, array: _Memory, row: Any, column: Any) -> None:
 
 
 @_verb(_nothing)
-def prefetch_strided(builder: Any, table: _Memory, row: Any, column: Any) -> None:
-    _prefetch(builder, table.strided(row, column, checked=False))
+def prefetch_past(builder: Any, table: _Memory, row: Any, column: Any, distance: Any) -> None:
+    """The same, so many bytes past an element of a table with any strides."""
+    address = builder.bitcast(table.strided(row, column, checked=False), cgutils.voidptr_t)
+    _prefetch(builder, builder.gep(address, [distance]))
 
 
 @_verb(_nothing)

@@ -8,8 +8,8 @@ from typing import Any
 
 from . import pointwise
 from .jit import Matrix, MatrixOut, MaybeSparse, MaybeTable, Vector, helper, kernel
-from .matrices import SPARE_ROWS, add_next_strip
-from .simd import keep_first, lane, lane_sums, load, load_across, opaque, store, store_across, zeros
+from .matrices import SPARE_ROWS, add_strips
+from .simd import keep_first, load, load_across, opaque, store, store_across, total, zeros
 from .sparse import add_class_products
 from .sweep import (
     COMBINATION,
@@ -34,18 +34,23 @@ BLOCK = 64
 EXTRA_ROWS = 2 + SPARE_ROWS
 
 _FOUR = 4 * LANES
+# Columns of a column-major block at a time: more would leave cache before their lines were used up.
+_SLAB = 16
+# Past this many features, asking for the whole of the next block would push this one out of cache.
+_WIDE = 128
 
 
 @helper
-def _add_product(left: Any, right: Any, ahead: int, out: Any) -> None:
-    column = 0
-    while column < out.shape[1]:
-        column, ahead = add_next_strip(left, right, column, ahead, out), 0
-
-
-@helper
-def _total(tile: Any) -> float:
-    return lane(lane_sums(tile), 0)
+def _add_margins(block: Any, coef: Any, margins: Any) -> None:
+    (down, across), features = block.strides, len(coef)
+    by_column = abs(down) < abs(across)
+    step = _SLAB if by_column else max(1, features)
+    for start in range(0, features, step):
+        ahead = down * (BLOCK if features < _WIDE else SPARE_ROWS)
+        if by_column:
+            ahead = across * step if start + step < features else down * BLOCK - across * start
+        some = slice(start, start + step)
+        add_strips(block[:, some], coef[some], opaque(0), coef.shape[1], ahead, margins)
 
 
 @helper
@@ -73,8 +78,8 @@ def _softmax(
             margin = margin + load_across(zero, offsets, first, at, count)
         top, flag = pointwise.larger(margin, top), multiply_add(margin, zero, flag)
         store(margin, work, None, at * _FOUR, None)
-    results[0, OFFSET_FLAG] += _total(flag)
-    results[0, WEIGHT_SUM] += _total(weight)
+    results[0, OFFSET_FLAG] += total(flag)
+    results[0, WEIGHT_SUM] += total(weight)
 
     linear, mean, own = PRODUCT <= mode <= MARGINS, zero, zero + math.nan
     for at in range(classes if mode == PRODUCT else 0):
@@ -99,10 +104,10 @@ def _softmax(
         for at in range(classes):
             below = load(zero, work, None, at * _FOUR, None)
             own = pointwise.where_equal(label, float(at), below, own)
-        results[0, LOSS_SUM] += _total(pointwise.times(weight, loss - own))
+        results[0, LOSS_SUM] += total(pointwise.times(weight, loss - own))
         # A label that names no class has left a NaN.
         flag = pointwise.add_negative_part(pointwise.add_negative_part(zero, weight), own * own)
-        results[0, RANGE_FLAG] += _total(flag)
+        results[0, RANGE_FLAG] += total(flag)
 
     for at in range(classes):
         value, own_odds = (
@@ -121,7 +126,7 @@ def _softmax(
                 value = pointwise.where_equal(label, float(at), zero - rest, value)
         value = pointwise.times(weight, value)
         if mode < MARGINS:
-            results[1, at] += _total(value)
+            results[1, at] += total(value)
             store_across(value, margins, 0, at, count)
         if mode >= MARGINS or mode == RESIDUALS:
             store_across(value, out, first, at, count)
@@ -164,17 +169,17 @@ def softmax_sweep(
                 at = opaque(at + LANES)
         used = 0 if mode == COMBINATION else count
         if table is not None:
-            ahead = BLOCK if table.strides[0] < table.strides[1] or features < 128 else SPARE_ROWS
-            _add_product(table[first : first + used], parameters[1:], ahead, margins)
+            _add_margins(table[first : first + used], parameters[1:], margins)
         if sparse is not None:
-            add_class_products(sparse, first, used, features, True, parameters[1:], margins)
+            add_class_products(sparse, first, used, True, margins, parameters[1:])
 
         for row in range(0, count, _FOUR):
             some, work = min(_FOUR, count - row), odds.reshape(-1)
             _softmax(mode, classes, first + row, some, given, margins[row:], work, out, results)
 
         if table is not None and mode < MARGINS:
-            _add_product(table[first : first + count].T, margins, opaque(0), results[2:])
+            block = table[first : first + count].T
+            add_strips(block, margins, opaque(0), width, None, results[2:])
         if sparse is not None and mode < MARGINS:
-            add_class_products(sparse, first, count, features, False, margins, results[2:])
+            add_class_products(sparse, first, count, None, margins, results[2 : 2 + features])
         first += count

@@ -10,13 +10,26 @@ from typing import Any
 import numpy as np
 
 from .jit import Indices, IndicesOut, MatrixOut, Sparse, TableOut, Vector, VectorOut, helper, kernel
-from .simd import add_to, keep_first, lane, lane_sums, load, opaque, prefetch, stack_vector, zeros
-from .tile import LANES
+from .simd import (
+    add_to,
+    keep_first,
+    lane,
+    lane_count,
+    load,
+    opaque,
+    prefetch,
+    stack_vector,
+    store,
+    total,
+    zeros,
+)
+from .tile import LANES, multiply_add
 
 # What `survey` finds of each column. All but the count of rows are maxima, so two are negated.
 ROWS, REPEATED, MINUS_LEAST, GREATEST, MINUS_SMALLEST, LAST_ROW = range(6)
 # Entries taken at a time, which makes for fewer branches and shorter chains.
 _GROUP = 4
+_PAIR = 2 * LANES
 _AHEAD, _ROWS_AHEAD = 24, 4
 # The survey of more columns than this outgrows the near caches.
 _CACHED_COLUMNS = 2**12
@@ -98,7 +111,7 @@ def _add_sums(rows: Any, first: int, count: int, last: Any, coef: Any, out: Any)
             if left <= _GROUP:
                 break
             sums, at = sums + terms, opaque(at + _GROUP)
-        out[np.uint64(row)] += lane(lane_sums(sums + keep_first(terms, left)), 0)
+        out[np.uint64(row)] += total(sums + keep_first(terms, left))
 
 
 @helper
@@ -146,22 +159,41 @@ def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, o
 
 
 @helper
-def add_class_products(
-    rows: Any, first: int, count: int, features: int, gather: bool, source: Any, out: Any
+def _add_class_rows(
+    like: Any, rows: Any, first: int, count: int, gather: Any, by_row: Any, by_column: Any
 ) -> None:
-    """Add X @ source to `out` if `gather`, else X.T @ source. Both have a column for each class."""
-    like, scattered = zeros(1, LANES), source if gather else out
+    """A row's first classes stay in registers, or each entry would wait on the last's store."""
+    one = zeros(1, LANES)
     for row in range(count):
-        at, stop = _span(rows, first + row)
+        (at, stop), held = _span(rows, first + row), load(like, by_row, row, 0, None)
         while at < stop:
-            unsigned, value = _checked_entry(rows, at, features)
-            read, written = (np.int64(unsigned), row) if gather else (row, np.int64(unsigned))
-            ahead, place = _ahead(rows, at), 0
-            while place < out.shape[1]:
-                prefetch(scattered, ahead, place)
-                add_to(load(like, source, read, place, None) * value, out, written, place)
+            unsigned, value = _checked_entry(rows, at, len(by_column))
+            column, ahead, place = np.int64(unsigned), _ahead(rows, at), lane_count(like)
+            prefetch(by_column, ahead, 0)
+            if gather is None:
+                add_to(held * value, by_column, column, 0)
+            else:
+                held = multiply_add(load(like, by_column, column, 0, None), value, held)
+            while place < by_row.shape[1]:
+                prefetch(by_column, ahead, place)
+                if gather is None:
+                    add_to(load(one, by_row, row, place, None) * value, by_column, column, place)
+                else:
+                    add_to(load(one, by_column, column, place, None) * value, by_row, row, place)
                 place = opaque(place + LANES)
             at = _next(at)
+        store(held, by_row, row, 0, None)
+
+
+@helper
+def add_class_products(
+    rows: Any, first: int, count: int, gather: Any, by_row: Any, by_column: Any
+) -> None:
+    """Add X @ by_column to `by_row` or, if `gather` is None, X.T @ by_row to `by_column`."""
+    if by_row.shape[1] == LANES:
+        _add_class_rows(zeros(1, LANES), rows, first, count, gather, by_row, by_column)
+    else:
+        _add_class_rows(zeros(1, _PAIR), rows, first, count, gather, by_row, by_column)
 
 
 @helper

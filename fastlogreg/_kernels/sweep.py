@@ -28,7 +28,6 @@ from .simd import (
     STREAMS,
     keep_first,
     lane,
-    lane_sums,
     load,
     load_dealt,
     none_if,
@@ -36,6 +35,7 @@ from .simd import (
     stack_vector,
     store,
     store_dealt,
+    total,
     zeros,
 )
 from .sparse import add_gradient, add_margins
@@ -66,17 +66,9 @@ _ROWS_PER_LOGARITHM = 4096
 
 
 @helper
-def _total(tile: Any) -> float:
-    return lane(lane_sums(tile), 0)
-
-
-@helper
-def _copy_padded(values: Any, out: Any) -> None:
-    like, at = zeros(1, LANES), 0
-    while at < len(out):
-        some = load(like, values, None, at, len(values) - at) if at < len(values) else like
-        store(some, out, None, at, len(out) - at)
-        at = opaque(at + LANES)
+def _clear(values: Any) -> None:
+    for at in range(len(values)):
+        values[at] = 0.0
 
 
 @helper
@@ -118,10 +110,11 @@ def sweep(
     they too are taken in order.
     """
     features, coef = len(parameters) - 1, sums[len(sums) - 1]
+    if sparse is None or sparse[4]:
+        _clear(coef)
     if table is not None:
-        _copy_padded(parameters[1:], coef)
-    if sparse is not None and sparse[4]:
-        _copy_padded(parameters[:0], coef)
+        for feature in range(features):
+            coef[feature] = parameters[1 + feature]
     margins = stack_vector(_OVERRUN_BLOCK)
     odds = stack_vector(MAX_BLOCK)
     residuals = stack_vector(MAX_BLOCK)
@@ -138,7 +131,7 @@ def sweep(
         rows = min(chunk, stop - start - base)
         results = sums[index]
         gradient = results[GRADIENT + 1 :]
-        _copy_padded(parameters[:0], results)
+        _clear(results)
         losses = compounded = weight_sum = residual_sum = range_flag = offset_flag = zero
         done = compounding = waiting = waiting_first = waiting_spacing = 0
         while done < rows or waiting > 0:
@@ -240,14 +233,14 @@ def sweep(
                     at = opaque(at + 1)
                 compounded, compounding = zero, 0
 
-        results[LOSS_SUM] += _total(losses)
-        results[WEIGHT_SUM] = _total(weight_sum) if weighted else rows
-        results[RANGE_FLAG] = _total(range_flag)
-        results[OFFSET_FLAG] = _total(offset_flag)
-        results[GRADIENT] = _total(residual_sum)
+        results[LOSS_SUM] += total(losses)
+        results[WEIGHT_SUM] = total(weight_sum) if weighted else rows
+        results[RANGE_FLAG] = total(range_flag)
+        results[OFFSET_FLAG] = total(offset_flag)
+        results[GRADIENT] = total(residual_sum)
 
 
 @kernel
-def add_chunks(sums: Table, total: VectorOut) -> None:
+def add_chunks(sums: Table, out: VectorOut) -> None:
     for index in range(len(sums)):
-        add_multiple(sums, index, 1.0, total, 0, len(total))
+        add_multiple(sums, index, 1.0, out, 0, len(out))
