@@ -185,7 +185,7 @@ def labels(options):
 
 
 def validation(options):
-    """`LogisticRegressionCV` at its defaults, against the faster of two of scikit-learn's solvers."""
+    """`LogisticRegressionCV` at its defaults, against the faster of two solvers."""
     warnings.simplefilter("ignore", FutureWarning)
     for data, scoring in (
         (generate(700, 13), "accuracy"),

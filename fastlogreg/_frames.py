@@ -15,6 +15,8 @@ from ._types import Array, Names
 # Up to this many rows, copying a frame whole is quicker than finding where each column lies.
 # pandas takes several times as long as the others to hand over a column.
 _SHORT, _PANDAS_FACTOR = 2**12, 4
+# So it is up to this many values, whose copy stays in cache.
+_SMALL = 2**21
 # A column whose chunks have fewer rows than this is joined by its library.
 _LEAST_CHUNK = 512
 # Sparse columns stay sparse if no more than this share of the whole frame is stored.
@@ -90,9 +92,13 @@ def _plain_type(names: Iterable[str]) -> type[np.floating] | None:
     return None if None in held or not held else _float_type(held)
 
 
+def _is_short(shape: tuple[int, int], factor: int = 1) -> bool:
+    return shape[0] <= factor * _SHORT or shape[0] * shape[1] <= _SMALL
+
+
 def _chunks(column: Any) -> list[Any]:
     """Those of an Arrow or Polars column."""
-    by_arrow = hasattr(column, "num_chunks")
+    by_arrow = hasattr(type(column), "num_chunks")
     count = column.num_chunks if by_arrow else column.n_chunks()
     if not 1 < count <= len(column) // _LEAST_CHUNK:
         return [column.to_numpy()]
@@ -101,7 +107,7 @@ def _chunks(column: Any) -> list[Any]:
 
 def _from_columns(columns: list[Any], dtype: type, chunks: Any = _chunks) -> Array | Pieces:
     shape = len(columns[0]), len(columns)
-    if shape[0] > _SHORT:
+    if not _is_short(shape):
         # Booleans with nulls come as objects.
         return Pieces([as_real("X", each) for at in columns for each in chunks(at)], shape, dtype)
     joined = [column.to_numpy() for column in columns]
@@ -115,7 +121,7 @@ def _pandas_chunks(column: Any) -> list[Any]:
 
 
 def _from_pandas(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
-    if (short := len(X) <= _PANDAS_FACTOR * _SHORT) and positions is not None:
+    if (short := _is_short(X.shape, _PANDAS_FACTOR)) and positions is not None:
         X, positions = X.take(positions, axis=1), None
     # Asking for the types takes longer than a row's prediction. Several columns come read-only
     # only as the view of one NumPy array.
@@ -154,13 +160,13 @@ def _from_polars(X: Any, positions: list[int] | None, any_type: bool) -> Array |
     names = [kind.__name__ for kind in set(map(type, X.dtypes))]
     if names in (["Float32"], ["Float64"]):
         with contextlib.suppress(RuntimeError):  # a copy is needed
-            return X.to_numpy(allow_copy=X.height <= _SHORT)
+            return X.to_numpy(allow_copy=_is_short(X.shape))
     return _from_columns(X.get_columns(), dtype) if (dtype := _plain_type(names)) else None
 
 
 def _from_arrow(X: Any, positions: list[int] | None, any_type: bool) -> Array | Pieces | None:
     X = X if positions is None else X.select(positions)
-    if any_type and len(X) <= _SHORT and len(batches := X.to_batches()) == 1:
+    if any_type and _is_short(X.shape) and len(batches := X.to_batches()) == 1:
         with contextlib.suppress(TypeError, ValueError, NotImplementedError):  # as for booleans
             return np.asarray(batches[0].to_tensor(null_to_nan=True, row_major=False))
     names = map(str, {each.id: each for each in X.schema.types}.values())

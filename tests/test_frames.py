@@ -45,6 +45,7 @@ def frame_of(request):
 def either_route(request, monkeypatch):
     if request.param == "tall":
         monkeypatch.setattr(_frames, "_SHORT", 1)
+        monkeypatch.setattr(_frames, "_SMALL", 0)
         monkeypatch.setattr(_frames, "_LEAST_CHUNK", 1)
         monkeypatch.setattr(pieces, "_COPY_ELEMENTS", 7)
         monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 0)
@@ -91,7 +92,7 @@ def test_any_columns_in_any_order_keep_their_values(kind, types, n_rows, random)
     }
     wanted = tuple(random.sample(list(columns), random.randint(1, len(columns))))
     frame, expected = KINDS[kind](pa.table(columns)), [columns[name] for name in wanted]
-    with mock.patch.multiple(_frames, _SHORT=random.choice([1, 99]), _LEAST_CHUNK=1):
+    with mock.patch.multiple(_frames, _SHORT=random.choice([1, 99]), _SMALL=0, _LEAST_CHUNK=1):
         for predicting in False, True:
             matrix, names = read_matrix(
                 frame, names=wanted, allow_empty=True, predicting=predicting
@@ -127,6 +128,7 @@ def test_pieces_of_any_type_and_stride():
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_prediction_never_copies_a_tall_frame(kind, n_classes, make_model, monkeypatch):
     monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 2**14)
+    monkeypatch.setattr(_frames, "_SMALL", 0)
     rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
     X, offset = rng.integers(-9, 9, (20_000, 30)), rng.normal(size=(20_000, *shape))
     frame = KINDS[kind](pa.table({f"x{at}": X[:, at].astype("dfq"[at % 3]) for at in range(30)}))
@@ -279,6 +281,7 @@ def test_one_block_of_floats_is_not_copied(dtype):
 @pytest.mark.parametrize("short", [0, 20_000])
 def test_mixed_columns_are_copied_once(frame_of, short, monkeypatch):
     monkeypatch.setattr(_frames, "_SHORT", short)
+    monkeypatch.setattr(_frames, "_SMALL", 0)
     frame = frame_of({f"x{at}": np.ones(20_000, TYPES[at % 7]) for at in range(21)})
     read_matrix(frame)
     tracemalloc.start()

@@ -44,7 +44,12 @@ def stack(matrices: Sequence[Any]) -> Any:
         return np.concatenate(matrices)
     from scipy import sparse
 
-    return sparse.vstack(list(map(sparse.csr_array, matrices)), "csr")
+    def as_block(X: Any) -> Any:
+        # SciPy would misplace the rows after any spare entries, which its constructor drops.
+        ready = not isinstance(X, np.ndarray) and len(X.data) == len(X.indices) == X.indptr[-1]
+        return X if ready else sparse.csr_array(X)
+
+    return sparse.vstack(list(map(as_block, matrices)), "csr")
 
 
 @dataclass(slots=True)

@@ -33,7 +33,9 @@ class OverwrittenError(Exception):
     """The iterator may have written over a batch that was not yet done with."""
 
 
-def _probe(X: Array) -> bytes:
+def _probe(X: Any) -> bytes:
+    if type(X) is not np.ndarray:
+        return _probe(X.indptr) + _probe(X.indices) + _probe(X.data)
     return X[:: 1 + len(X) // _PROBED_ROWS].tobytes()
 
 
@@ -78,11 +80,10 @@ def _member(name: str, given: Given, refills: bool, first: bool) -> tuple[Group,
     # A few rows would not show that labels were overwritten. On later reads, the fingerprint does.
     if refills or first:
         y, weights = y.copy(), None if weights is None else weights.copy()
-    probe = _probe(X) if dense and not refills else None
-    if probe is None:
+    if refills:
         X = X.copy("K") if dense else X.copy()
     kind = dense, X.shape[1], X.dtype, names, y.dtype.kind, weights is None
-    return Group(name, Given(X, y, weights), names, probe), kind
+    return Group(name, Given(X, y, weights), names, None if refills else _probe(X)), kind
 
 
 def _one_view(blocks: list[Array]) -> Array | None:

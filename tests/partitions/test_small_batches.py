@@ -49,6 +49,17 @@ def test_the_optimum_of_all_rows(held, classes):
     assert_same(flr.fit(flr.Batches(lambda: parts)), expected)
 
 
+def test_one_sparse_matrix_with_spare_room_may_be_refilled():
+    def make_iterator():
+        block = sparse.csr_matrix(np.ones((40, 3)))
+        block.data, block.indices = np.ones(130), np.resize(block.indices, 130)
+        for rows in RUNS:
+            block.data[:120] = X[rows].ravel()
+            yield block, Y[rows]
+
+    assert_same(flr.fit(flr.Batches(make_iterator)), flr.fit(X, Y))
+
+
 @each_route
 def test_inference():
     parts = [(X[rows].copy(), Y[rows] == 1) for rows in RUNS]
