@@ -54,10 +54,14 @@ def require_aligned(**per_row: Any) -> None:
 
 
 def require_column_order(name: str, value: Any, names: Names | None) -> None:
-    """The same for a pandas Series with a value for each of X's columns."""
+    """The same for a pandas Series with a value for each of X's columns, or a frame of them."""
     if names and (index := _pandas_index(value)) is not None and value.ndim == 1:
         given = index.to_flat_index().map(str)
         _require_order(name, given, "X's columns", type(given)(names))
+    elif names and is_frame(value):
+        own = tuple(map(str, getattr(value, "column_names", None) or value.columns))
+        if own != names and sorted(own) == sorted(names):
+            raise ValueError(f"{name} has X's columns in another order. Reorder them to match.")
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
@@ -272,7 +276,7 @@ def as_parameters(
                 f"{names[1]} has shape {intercepts.shape}, but there are {len(values)} classes."
             )
         parameters[:, 0] = intercepts
-    if not (finite := np.isfinite(parameters)).all():
+    if np.count_nonzero(finite := np.isfinite(parameters)) < finite.size:
         at = tuple(np.argwhere(~finite)[0])
         name, place = (names[0], f" at column {at[-1] - 1}") if at[-1] else (names[1], "")
         raise ValueError(f"{name} must be finite, but is {describe(parameters[at])}{place}.")

@@ -5,6 +5,8 @@ SciPy's own check rewrites the matrix, and its conversions follow any index that
 
 from typing import Any
 
+import numpy as np
+
 from ._data.sparse_table import damaged
 from ._types import Array
 
@@ -15,7 +17,7 @@ def _require_starts(X: Any, count: int) -> None:
         raise damaged("its indices are not integers")
     if starts.shape != (count + 1,):
         raise damaged(f"indptr has shape {starts.shape}, where {count + 1} values are needed")
-    if starts[0] != 0 or starts[-1] > entries or (starts[1:] < starts[:-1]).any():
+    if starts[0] != 0 or starts[-1] > entries or np.count_nonzero(starts[1:] < starts[:-1]):
         raise damaged(f"indptr does not rise from 0 to at most its {entries} entries")
 
 

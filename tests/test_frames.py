@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlogreg as flr
-from fastlogreg import _frames, _labels
+from fastlogreg import _labels, _plain_frames
 from fastlogreg._data import pieces
 from fastlogreg._reading import read_matrix
 
@@ -44,9 +44,9 @@ def frame_of(request):
 @pytest.fixture(params=["short", "tall"])
 def either_route(request, monkeypatch):
     if request.param == "tall":
-        monkeypatch.setattr(_frames, "_SHORT", 1)
-        monkeypatch.setattr(_frames, "_SMALL", 0)
-        monkeypatch.setattr(_frames, "_LEAST_CHUNK", 1)
+        monkeypatch.setattr(_plain_frames, "_SHORT", 1)
+        monkeypatch.setattr(_plain_frames, "_SMALL", 0)
+        monkeypatch.setattr(_plain_frames, "_LEAST_CHUNK", 1)
         monkeypatch.setattr(pieces, "_COPY_ELEMENTS", 7)
         monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 0)
         monkeypatch.setattr(pieces, "_LEAST_RUN", 64)
@@ -92,7 +92,9 @@ def test_any_columns_in_any_order_keep_their_values(kind, types, n_rows, random)
     }
     wanted = tuple(random.sample(list(columns), random.randint(1, len(columns))))
     frame, expected = KINDS[kind](pa.table(columns)), [columns[name] for name in wanted]
-    with mock.patch.multiple(_frames, _SHORT=random.choice([1, 99]), _SMALL=0, _LEAST_CHUNK=1):
+    with mock.patch.multiple(
+        _plain_frames, _SHORT=random.choice([1, 99]), _SMALL=0, _LEAST_CHUNK=1
+    ):
         for predicting in False, True:
             matrix, names = read_matrix(
                 frame, names=wanted, allow_empty=True, predicting=predicting
@@ -128,7 +130,7 @@ def test_pieces_of_any_type_and_stride():
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_prediction_never_copies_a_tall_frame(kind, n_classes, make_model, monkeypatch):
     monkeypatch.setattr(pieces, "_RUN_ELEMENTS", 2**14)
-    monkeypatch.setattr(_frames, "_SMALL", 0)
+    monkeypatch.setattr(_plain_frames, "_SMALL", 0)
     rng, shape = np.random.default_rng(0), (n_classes,) * (n_classes > 2)
     X, offset = rng.integers(-9, 9, (20_000, 30)), rng.normal(size=(20_000, *shape))
     frame = KINDS[kind](pa.table({f"x{at}": X[:, at].astype("dfq"[at % 3]) for at in range(30)}))
@@ -280,8 +282,8 @@ def test_one_block_of_floats_is_not_copied(dtype):
 
 @pytest.mark.parametrize("short", [0, 20_000])
 def test_mixed_columns_are_copied_once(frame_of, short, monkeypatch):
-    monkeypatch.setattr(_frames, "_SHORT", short)
-    monkeypatch.setattr(_frames, "_SMALL", 0)
+    monkeypatch.setattr(_plain_frames, "_SHORT", short)
+    monkeypatch.setattr(_plain_frames, "_SMALL", 0)
     frame = frame_of({f"x{at}": np.ones(20_000, TYPES[at % 7]) for at in range(21)})
     read_matrix(frame)
     tracemalloc.start()
@@ -389,6 +391,13 @@ def test_other_pandas_arguments_in_another_order_are_refused(mixed):
     )
     with pytest.raises(ValueError, match="coef's index holds the labels of X's columns"):
         flr.loss_and_gradient(frame, y, coef[::-1])
+
+
+def test_a_frame_of_coefficients_in_another_order_is_refused(frame_of, mixed):
+    columns, y = mixed[0], np.arange(200) % 3
+    coef = frame_of({name: [0.0, 0.1, 0.2] for name in reversed(columns)})
+    with pytest.raises(ValueError, match="coef has X's columns in another order"):
+        flr.loss_and_gradient(frame_of(columns), y, coef)
 
 
 def test_a_name_in_place_of_a_column_is_explained():

@@ -4,7 +4,8 @@ Groups follow from shapes and types alone, so each read has the same ones.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +23,10 @@ from .draws import stack
 
 # A group has at most this many values, and half as many as came before it.
 _GROUP_VALUES = 3_300_000
-# The vectors of a pass take about this many for each row.
-_ROW_VALUES = 4
+# The vectors of a pass take about this many for each row, and Python's objects for each batch.
+_ROW_VALUES, _BATCH_VALUES = 4, 256
+# A sparse group is a copy, which pays for a batch with up to this many entries and 8 a column.
+_SPARSE_ENTRIES = 2**17
 # Blocks with fewer values than this are quicker to copy than to sweep one by one.
 _LEAST_BLOCK = 2**12
 _PROBED_ROWS = 4
@@ -63,27 +66,68 @@ class Group:
         if any(each.probe and each.probe != _probe(each.given.X) for each in self.members):
             raise OverwrittenError
 
+    def suspect(self) -> None:
+        """A fault in batches that were held in place is the data's only if their copies have it."""
+        if self.members and self.members[0].probe is not None:
+            raise OverwrittenError from None
+
+    @contextmanager
+    def blamed(self, action: Callable[[Batch], object]) -> Iterator[None]:
+        """Name the batch at fault, which the `action` finds among the members."""
+        try:
+            with located(self.name), np.errstate(all="ignore"):
+                yield
+        except (TypeError, ValueError) as error:
+            self.suspect()
+            fault = error
+        else:
+            return
+        for member in self.members:
+            with located(member.name), np.errstate(all="ignore"):
+                action(member.read(1))
+        raise fault
+
 
 def _count_values(X: Any) -> float:
+    """Infinite for a batch that is best left alone."""
     if len(getattr(X, "shape", ())) != 2:
         return math.inf
-    return _ROW_VALUES * X.shape[0] + (X.nnz if hasattr(type(X), "tocsr") else math.prod(X.shape))
+    n_rows, n_features = X.shape
+    if not hasattr(type(X), "tocsr"):
+        entries = n_rows * n_features
+    elif (entries := X.nnz) > _SPARSE_ENTRIES + 8 * n_features:
+        return math.inf
+    return entries + _ROW_VALUES * n_rows + _BATCH_VALUES
 
 
-def _member(name: str, given: Given, refills: bool, first: bool) -> tuple[Group, tuple[Any, ...]]:
-    """The batch, fit to be held while the iterator goes on, and what its group has in common."""
+def _member(name: str, given: Given) -> tuple[Group, tuple[Any, ...]]:
+    """The batch as arrays, and what it must have in common with its group."""
     require_aligned(X=given.X, y=given.y, sample_weight=given.sample_weight)
     X, names = read_matrix(given.X, 1)
-    y, weights, dense = as_labels(given.y, X.shape[0]), given.sample_weight, type(X) is np.ndarray
+    y, weights = as_labels(given.y, X.shape[0]), given.sample_weight
     if weights is not None:
         weights = optional_per_row("sample_weight", weights, len(y))
+    kind = type(X) is np.ndarray, X.shape[1], X.dtype, names, y.dtype.kind, weights is None
+    return Group(name, Given(X, y, weights), names), kind
+
+
+def _kept(values: Any, leading: Any, copies: bool) -> Any:
+    """A view keeps its whole array alive, so a group may be part of one larger array alone."""
+    if type(values) is not np.ndarray:
+        return values.copy() if copies and values is not None else values
+    owner = owner_of(values)
+    pins = owner.nbytes > 2 * values.nbytes and owner is not owner_of(leading)
+    return values.copy("K") if copies or pins else values
+
+
+def _hold(member: Group, leading: Given, refills: bool, first: bool) -> None:
+    """Make it fit to be kept while the iterator goes on."""
+    own = member.given
+    own.X = _kept(own.X, leading.X, refills)
+    member.probe = None if refills else _probe(own.X)
     # A few rows would not show that labels were overwritten. On later reads, the fingerprint does.
-    if refills or first:
-        y, weights = y.copy(), None if weights is None else weights.copy()
-    if refills:
-        X = X.copy("K") if dense else X.copy()
-    kind = dense, X.shape[1], X.dtype, names, y.dtype.kind, weights is None
-    return Group(name, Given(X, y, weights), names, None if refills else _probe(X)), kind
+    own.y = _kept(own.y, leading.y, refills or first)
+    own.sample_weight = _kept(own.sample_weight, leading.sample_weight, refills or first)
 
 
 def _one_view(blocks: list[Array]) -> Array | None:
@@ -95,10 +139,10 @@ def _one_view(blocks: list[Array]) -> Array | None:
         if not (follows and block.strides == first.strides and owner_of(block) is owner):
             return None
         n_rows += len(block)
-    shape, skipped = (n_rows, first.shape[1]), start - owner.ctypes.data
-    return (
-        np.ndarray(shape, first.dtype, owner, skipped, first.strides) if owner.flags.forc else None
-    )
+    if not owner.flags.forc:
+        return None
+    skipped = start - owner.ctypes.data
+    return np.ndarray((n_rows, first.shape[1]), first.dtype, owner, skipped, first.strides)
 
 
 def _joined(members: list[Group], n_values: float) -> Group:
@@ -119,7 +163,7 @@ def in_groups(batches: Iterable[tuple[str, Given]], refills: bool, first: bool) 
         count, member, own = _count_values(given.X), None, None
         if 2 * count <= min(_GROUP_VALUES, seen / 2):
             with located(name):
-                member, own = _member(name, given, refills, first)
+                member, own = _member(name, given)
         if members and (own != kind or held + count > room):
             yield _joined(members, held)
             members = []
@@ -129,6 +173,7 @@ def in_groups(batches: Iterable[tuple[str, Given]], refills: bool, first: bool) 
             if not members:
                 kind, held, room = own, 0.0, min(_GROUP_VALUES, seen / 2)
             members.append(member)
+            _hold(member, members[0].given, refills, first)
             held += count
         seen += count
     if members:

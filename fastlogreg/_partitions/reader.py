@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, cast
@@ -19,7 +19,7 @@ from .._data.stacked_table import Stack, blocks_of
 from .._storages import Given
 from .._threads import parallel_map
 from .._types import Array
-from .batch import Batch, Fingerprint, Place, T, add_found, count_rows, located
+from .batch import Batch, Fingerprint, Place, T, add_found, count_rows
 from .groups import Group, OverwrittenError, in_groups
 from .opening import Visit
 
@@ -99,37 +99,16 @@ class Reader:
             for owner, block in zip(seen.owners, blocks_of(values), strict=False)
         )
 
-    def _suspect(self, group: Group) -> None:
-        """A fault in batches that were held in place is the data's only if their copies have it."""
-        if group.members and not self._refills:
-            raise OverwrittenError from None
-
-    @contextmanager
-    def _blamed(self, group: Group, action: Callable[[Batch], object]) -> Iterator[None]:
-        """Name the batch at fault, which the `action` finds among those of a group."""
-        try:
-            with located(group.name), np.errstate(all="ignore"):
-                yield
-        except (TypeError, ValueError) as error:
-            self._suspect(group)
-            fault = error
-        else:
-            return
-        for member in group.members:
-            with located(member.name), np.errstate(all="ignore"):
-                action(member.read(1))
-        raise fault
-
     def _visit(
         self, visit: Visit[T], group: Group, batch: Batch, place: Place, thorough: bool
     ) -> T | None:
         seen, now = self._seen[place.number], batch.fingerprint(thorough=thorough)
         if seen.fingerprint and seen.fingerprint.differs(now):
-            self._suspect(group)
+            group.suspect()
             raise self._changed(f"yields other data than the first, in {place.name}")
         if thorough or not seen.fingerprint:
             seen.fingerprint = now
-        with self._blamed(group, lambda one: visit(one, place)):
+        with group.blamed(lambda one: visit(one, place)):
             result = visit(batch, place)
         group.require_intact()
         return result
@@ -167,7 +146,7 @@ class Reader:
                     if len(waiting) == _ROUND_PER_THREAD * self._threads:
                         yield from earlier()
                     continue
-                with self._blamed(group, lambda _: None):
+                with group.blamed(lambda _: None):
                     batch = group.read(self._n_threads)
                 thorough = not self._at_rest(batch.values(), place)
                 if self._first:

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from .._data.table import NOTHING, part
 from .._fit import fit
-from .._frames import as_frame, native_frame
+from .._frames import as_frame
 from .._inputs import as_array, is_frame, optional_per_row, require_aligned
 from .._labels import (
     class_factors,
@@ -21,6 +21,7 @@ from .._labels import (
     with_ghosts,
 )
 from .._model import Model
+from .._plain_frames import native_frame
 from .._storages import require_in_memory
 from .._types import Array
 

@@ -1,6 +1,7 @@
 """Small batches are gathered into groups, which nobody should be able to tell."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -121,13 +122,27 @@ def test_a_change_is_noticed():
 
 
 def test_groups_are_bounded_and_slices_are_not_copied(monkeypatch):
-    monkeypatch.setattr(groups, "_GROUP_VALUES", 1400)
+    monkeypatch.setattr(groups, "_GROUP_VALUES", 2700)
     monkeypatch.setattr(groups, "_LEAST_BLOCK", 0)
     batches = (("", Given(X[rows], Y[rows])) for rows in RUNS)
     found = [each.given.X for each in groups.in_groups(batches, False, True)]
     assert [len(each) // 40 for each in found] == [1, 1, 1, 1, 2, 3, 4, 5, 5, 5, 2]
     assert all(np.shares_memory(each, X) for each in found)
     assert_array_equal(np.concatenate(found), X)
+
+
+def test_views_keep_few_of_their_wider_arrays_alive():
+    shards, alive = [], []
+
+    def make_iterator():
+        for rows in RUNS:
+            shard = np.column_stack((X[rows], Y[rows], np.ones((40, 50))))
+            shards.append(weakref.ref(shard))
+            alive.append(sum(each() is not None for each in shards))
+            yield shard[:, :3], shard[:, 3], shard[:, 4]
+
+    assert_same(flr.fit(flr.Batches(make_iterator)), flr.fit(X, Y))
+    assert max(alive) <= 4
 
 
 @given(st.slices(12).filter(lambda at: (at.step or 1) > 0), st.lists(st.integers(0, 11)))
