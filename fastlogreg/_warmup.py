@@ -72,8 +72,9 @@ def _warm_lasso(generator: np.random.Generator) -> None:
         values, places = np.empty(0, dtype), np.empty(0, np.int32)
         rows = values, np.empty(0, index_type), starts, vector, False
         keep_columns(rows, places, values, places, starts[:0])
-        moves = np.empty((STEPS, 0))
-        descend(rows, matrix, matrix, matrix, matrix, 0.0, 0.0, starts[:0], matrix, moves)
+        if index_type is np.int32:  # only 2^31 rows need the other
+            moves = np.empty((STEPS, 0))
+            descend(rows, matrix, matrix, matrix, matrix, 0.0, 0.0, starts[:0], matrix, moves)
 
 
 def warmup() -> None:

@@ -101,8 +101,9 @@ def by_column(table: Table) -> tuple[Any, Array, Array]:
         table = select_columns(table, np.arange(table.n_features))
     columns = table.X.tocsc()
     columns.sum_duplicates()
+    index_type = np.int32 if n_rows < 2**31 else np.int64
     return (
         np.concatenate((np.ones(n_rows), columns.data), dtype=table.dtype),
-        np.concatenate((np.arange(n_rows, dtype=columns.indices.dtype), columns.indices)),
+        np.concatenate((np.arange(n_rows), columns.indices), dtype=index_type),
         np.append(0, columns.indptr.astype(np.int64) + n_rows),
     )
