@@ -63,9 +63,10 @@ def _warm_lasso(generator: np.random.Generator) -> None:
     from ._path import fit_path
 
     for dtype in _FLOATS:
-        X, y = generator.standard_normal((20, 300)).astype(dtype), np.arange(20) % 2
+        X, y = generator.standard_normal((20, 500)).astype(dtype), np.arange(20) % 2
         fit(X, y, l1=1.0, n_threads=1)
         fit_path(X, y, strengths=2, n_threads=1)
+        fit(X[:, :3], np.arange(20) % 3, l1=1.0, n_threads=1)
     # A fit would need SciPy to reach these, so each is called on no rows at all.
     vector, matrix, starts = np.empty(0), np.empty((0, 0)), np.zeros(2, np.int64)
     for dtype, index_type in itertools.product(_FLOATS, _INDICES):

@@ -81,7 +81,7 @@ def small_sweep(table: Any, mode: int, parameters: Any, given: Any, out: Any, su
 
 
 @helper
-def _class_sweep(
+def class_sweep(
     table: Any, mode: int, parameters: Any, given: Any, chances: Any, room: Any
 ) -> None:
     """The same for more classes. `room` holds the parameters, two blocks and then the sums."""
@@ -156,7 +156,7 @@ def newton(
         if two is not None:
             small_sweep(table, opaque(LOSS), parameters, given, margins, sums)
         if many is not None:
-            _class_sweep(table, opaque(LOSS), parameters, by_class, chances, class_room)
+            class_sweep(table, opaque(LOSS), parameters, by_class, chances, class_room)
             found = class_room[width + 2 * BLOCK :]
             sums[0, LOSS_SUM] = found[0, LOSS_SUM]
             for at in range(size):
@@ -178,7 +178,7 @@ def newton(
                 small_sweep(table, opaque(CURVATURE), parameters, given, factored, sums)
             if many is not None:
                 unweighted, mode = (labels, none, class_offsets), opaque(PROBABILITIES)
-                _class_sweep(table, mode, parameters, unweighted, chances, class_room)
+                class_sweep(table, mode, parameters, unweighted, chances, class_room)
                 for row in range(n):
                     factored[row] = weights[row] if len(weights) else 1.0
             for row in range(size):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .active_set import ON_FACE, minimise_quadratic, symmetrise
+from .active_set import ON_FACE, minimise_quadratic
 from .gram import add_outer_products
 from .jit import (
+    Flag,
     IndicesOut,
     Matrix,
     MatrixOut,
@@ -23,15 +24,15 @@ from .jit import (
     inner,
     kernel,
 )
-from .newton import fill, small_sweep
+from .newton import class_sweep, fill, small_sweep
 from .penalty import LASSO, RIDGE, along_segment, excess_slopes, strength
 from .simd import opaque
+from .softmax import BLOCK, PROBABILITIES
 from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM
 from .tile import LANES
 from .vectors import add_multiple
 
-_add_outer_products = inner(add_outer_products)
-_symmetrise, _minimise = inner(symmetrise), inner(minimise_quadratic)
+_add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)
 
 _BLUR = 1e-14
@@ -40,38 +41,52 @@ _TILE = 2 * LANES
 _SLACK = 0.05
 # A Hessian is void after a step that gains this share of the objective, or of the last step's gain.
 _LONG_STEP, _SLOW_STEP = 1e-2, 0.1
+# A factor serves until its ridge is this many times too large.
+_STALE_RIDGE = 1.2
 
 
 @helper
-def _hessian(table: Any, curvatures: Any, chosen: Any, ones: Any, rooms: Any, out: Any) -> None:
-    """In the chosen parameters, of which the intercept is the first."""
-    size, panel, whole = len(chosen), rooms[0], (len(chosen) + _TILE - 1) & -_TILE
-    upper = rooms[1][: whole * whole].reshape(whole, whole)
+def _write_blocks(table: Any, by_row: Any, chosen: Any, across: int, rooms: Any, out: Any) -> None:
+    """Write the Hessian's blocks within classes, or `across` them, from each class's weights."""
+    (panel, room, columns), size, width = rooms, len(chosen), 1 + table.shape[1]
+    whole = (size + _TILE - 1) & -_TILE
+    upper = room[: whole * whole].reshape(whole, whole)
     fill(upper.reshape(-1), 0.0)
     for top in range(0, len(table), len(panel)):
         for row in range(min(len(panel), len(table) - top)):
-            root = panel[row, 0] = math.sqrt(curvatures[top + row])
-            source, values = table[top + row], panel[row]
-            for place in range(1, size):
-                values[place] = root * source[np.uint64(chosen[place] - 1)]
-        _add_outer_products(panel[: len(table) - top], 0, size, False, upper)
-    _symmetrise(upper, ones[:size], out)
+            source, values, output, root = table[top + row], panel[row], 0, 0.0
+            for place in range(size):
+                if columns[place] == 0:
+                    root = values[place] = math.sqrt(by_row[top + row, output])
+                    output += 1
+                else:
+                    values[place] = root * source[np.uint64(columns[place] - 1)]
+        _add_outer_products(panel[: len(table) - top], 0, size, across > 0, upper)
+    for row in range(size):
+        end = chosen[row] - columns[row] + width
+        for column in range(row, size):
+            if (across > 0) == (chosen[column] >= end):
+                out[row, column] = out[column, row] = upper[row, column]
 
 
 @kernel
 def small_path(
+    two: Flag,
+    many: Flag,
     table: Matrix,
     labels: Vector,
     narrow_labels: NarrowVector,
     weights: Vector,
     offsets: Vector,
+    class_offsets: Matrix,
     terms: Matrix,
     strengths: Matrix,
     limits: Vector,
-    units: Matrix,
+    scale: Vector,
     order: IndicesOut,
     chosen: IndicesOut,
-    per_row: MatrixOut,
+    columns: IndicesOut,
+    by_row: MatrixOut,
     per_column: MatrixOut,
     panel: MatrixOut,
     upper: VectorOut,
@@ -79,71 +94,88 @@ def small_path(
     factor: MatrixOut,
     work: MatrixOut,
     sums: MatrixOut,
+    class_room: MatrixOut,
     path: MatrixOut,
     values: MatrixOut,
 ) -> int:
     """From path[0], write the optimum for each row (l1, l2) of `strengths` to the next row.
 
-    `limits` holds the damping, the shares of the objective that a point may leave to gain by its
-    model and by one column's slope, and the corrections that cost as much as a Hessian. `units`
-    holds zeros, ones and the columns' scales. `values` gets each point's history, and comes filled
-    with NaN. Returns the number of points solved.
+    There are `two` classes or `many`, and the other flag is None. `limits` holds the damping, the
+    shares of the objective that a point may leave to gain by its model and by one column's slope,
+    and the corrections that cost as much as a Hessian. `values` gets each point's history, and
+    comes filled with NaN. The other outputs are room to work in. Returns the points solved.
     """
-    width, curvatures = len(chosen), per_row[0]
+    total, width, rooms = len(scale), 1 + table.shape[1], (panel, upper, columns)
     target, slopes, excess, is_chosen = per_column[0], per_column[1], per_column[2], per_column[3]
-    given, gradient = (
-        (labels, narrow_labels, weights, offsets),
-        sums[0][GRADIENT : GRADIENT + width],
-    )
+    given, by_class = (labels, narrow_labels, weights, offsets), (labels, weights, class_offsets)
+    gradient, curvatures = sums[0][GRADIENT : GRADIENT + total], by_row.reshape(-1)
     # Constants would compile the solver once more.
     size = count = none = opaque(0)
-    known, corrections = False, math.inf
+    known, corrections, factored_l2 = False, math.inf, 0.0
     for point in range(len(strengths)):
         l1, l2, parameters = strengths[point, 0], strengths[point, 1], path[point + 1]
-        add_multiple(path, point, 1.0, parameters, 0, width)
+        add_multiple(path, point, 1.0, parameters, 0, total)
         last_gain = math.inf
         for step in range(values.shape[1] + 1):
             if step == values.shape[1]:
                 return point
-            if not known:
+            if two is not None and not known:
                 small_sweep(table, opaque(LOSS), parameters, given, curvatures, sums)
+            if many is not None and not known:
+                class_sweep(table, opaque(LOSS), parameters, by_class, by_row, class_room)
+                found = class_room[width + 2 * BLOCK :]
+                sums[0, LOSS_SUM] = found[0, LOSS_SUM]
+                for output in range(by_row.shape[1]):
+                    for column in range(width):
+                        gradient[output * width + column] = found[1 + column, output]
             value = _along(terms, l1, l2, parameters, parameters, parameters, gradient)[0]
             value = values[point, step] = value + sums[0, LOSS_SUM]
             if step > 0 and not value <= values[point, step - 1] * (1 + _BLUR):
                 return point
-            _excess(terms, l1, l2, parameters, gradient, units[0], excess)
+            _excess(terms, l1, l2, parameters, gradient, per_column[4], excess)
             stale, steepest = corrections >= limits[3], 0.0
-            for at in range(width):
+            for at in range(total):
                 stale |= excess[at] > 0 and is_chosen[at] == 0
-                steepest = max(steepest, excess[at] * units[2, at])
+                steepest = max(steepest, excess[at] * scale[at])
 
             if stale:
-                size, corrections = none, 0.0
-                for at in range(width):
+                size, corrections, column = none, 0.0, 0
+                for at in range(total):
                     near = excess[at] > -_SLACK * strength(terms, LASSO, at, l1)
-                    chosen[size], is_chosen[at] = at, near or at == 0 or parameters[at] != 0
-                    size += is_chosen[at] > 0
+                    is_chosen[at] = near or column == 0 or parameters[at] != 0
+                    chosen[size], columns[size] = at, column
+                    size, column = size + (is_chosen[at] > 0), (column + 1) * (column + 1 < width)
                 if size > len(order):
                     return point
             matrix = matrix_room[: size * size].reshape(size, size)
-            own_terms = per_column[4:].reshape(-1)[: 4 * size].reshape(4, size)
+            own_terms = per_column[5:].reshape(-1)[: 4 * size].reshape(4, size)
             if stale:
-                small_sweep(table, opaque(CURVATURE), parameters, given, curvatures, sums[2:])
-                _hessian(table, curvatures, chosen[:size], units[1], (panel, upper), matrix)
+                if many is not None:
+                    unweighted = labels, weights[:0], class_offsets
+                    mode = opaque(PROBABILITIES)
+                    class_sweep(table, mode, parameters, unweighted, by_row, class_room)
+                    for at in range(len(curvatures)):
+                        weight = weights[at // by_row.shape[1]] if len(weights) else 1.0
+                        curvatures[at] *= weight * curvatures[at]
+                    _write_blocks(table, by_row, chosen[:size], opaque(1), rooms, matrix)
+                    class_sweep(table, opaque(CURVATURE), parameters, by_class, by_row, class_room)
+                if two is not None:
+                    small_sweep(table, opaque(CURVATURE), parameters, given, curvatures, sums[2:])
+                _write_blocks(table, by_row, chosen[:size], none, rooms, matrix)
                 for place in range(size):
                     matrix[place, place] += limits[0] * matrix[place, place] + 1e-300
                     for row in range(len(terms)):
                         own_terms[row, place] = terms[row, chosen[place]]
-            if stale or (l2 > 0 and step == 0):
+            if stale or factored_l2 > _STALE_RIDGE * l2:
                 fill(work[ON_FACE], 0.0)
-                count = none
+                count, factored_l2 = none, l2
 
             for place in range(size):
                 at = chosen[place]
                 target[place] = parameters[at]
                 slopes[place] = gradient[at] + strength(terms, RIDGE, at, l2) * parameters[at]
             state = factor, order, count, none, 20 * size, work, target[:size], slopes[:size]
-            count, done, gain = _minimise(matrix, own_terms, l1, l2, *state)
+            count, done, gain = _minimise(matrix, own_terms, l1, factored_l2, *state)
             if not done:
                 return point
             known = gain <= limits[1] * value and steepest**2 <= limits[2] * value * matrix[0, 0]

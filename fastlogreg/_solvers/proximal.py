@@ -21,7 +21,8 @@ _CHEAP_MATRIX, _QUICK_FACTOR, _LARGEST_MATRIX = 300, 640, 4096
 _ENTRIES_PER_CYCLE, _CUBE_PER_CYCLE = 3, 200
 # Sparse columns descend quickly, so a matrix that serves one strength alone must be smaller still.
 _LONE_SPARSE_SHARE = 0.15
-# Up to this size, a matrix takes over once a step without it has cost as much.
+# Up to this size, a dense path repays a matrix, and one takes over any fit once a step without it
+# has cost as much.
 _BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 50e3
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
@@ -45,11 +46,13 @@ _POLISHED_ELEMENTS = 500_000
 _MAX_IDLE = 400
 
 
-def prefers_matrix(data: Data, *, on_path: bool = True) -> bool:
+def prefers_matrix(data: Data, *, lasting: bool = False) -> bool:
+    """A `lasting` matrix would keep its factor along a path."""
     size, cycles = len(data.columns.scale), data.pass_cycles()
-    quick = size <= _QUICK_FACTOR or size**3 <= min(_CUBE_PER_CYCLE * cycles, _LARGEST_MATRIX**3)
-    entries = _ENTRIES_PER_CYCLE * (1 if on_path or not data.sparse else _LONE_SPARSE_SHARE)
-    return size <= _CHEAP_MATRIX or (quick and size**2 <= entries * cycles)
+    quick = _BEARABLE_MATRIX if lasting and not data.sparse else _QUICK_FACTOR
+    largest = max(quick, min((_CUBE_PER_CYCLE * cycles) ** (1 / 3), _LARGEST_MATRIX))
+    entries = _ENTRIES_PER_CYCLE * (_LONE_SPARSE_SHARE if data.sparse and not lasting else 1)
+    return size <= _CHEAP_MATRIX or (size <= largest and size**2 <= entries * cycles)
 
 
 def _passes_for_matrix(data: Data) -> float:
@@ -63,13 +66,13 @@ def _passes_for_matrix(data: Data) -> float:
 class ProximalNewton:
     """Works on every column of its data. Its model lasts from one penalty to the next."""
 
-    def __init__(self, data: Data, point: Point, *, in_memory: bool, on_path: bool) -> None:
+    def __init__(self, data: Data, point: Point, *, in_memory: bool, lasting: bool) -> None:
         """`point` holds the loss and its gradient, with no penalty."""
         self.data, self.point, self._loss = data, point, Objective(data, 0.0)
         self.separating: Floats | None = None
         self._model: MatrixModel | ColumnModel = (
             ColumnModel(cast("SelectableData", data))
-            if in_memory and not prefers_matrix(data, on_path=on_path)
+            if in_memory and not prefers_matrix(data, lasting=lasting)
             else MatrixModel(data)
         )
         self._built_at: Floats | None = None

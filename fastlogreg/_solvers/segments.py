@@ -1,7 +1,7 @@
-"""A two-class lasso path on a small or a wide X, several points at a time.
+"""A path on a small X, or a two-class lasso path on a wide one, several points at a time.
 
-Each segment is solved on the likeliest columns. One product then checks all its points against
-all columns, which on a wide X costs far less than a pass for each.
+Each segment of a wide X is solved on the likeliest columns. One product then checks all its points
+against all columns, which costs far less than a pass for each.
 """
 
 import bisect
@@ -11,12 +11,14 @@ from typing import cast
 
 import numpy as np
 
-from .._data.protocol import Data, TwoClassData, places_of
+from .._data.protocol import Data, SelectableData, TwoClassData, places_of
 from .._kernels.active_set import WORK_ROWS
 from .._kernels.newton import NEARLY_POLISHED
 from .._kernels.penalty import first_violations
 from .._kernels.small_path import small_path
+from .._kernels.softmax import BLOCK, EXTRA_ROWS
 from .._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
+from .._kernels.tile import LANES
 from .._linalg import PRECISION, gram_row_cycles, padded_widths
 from .._types import Floats
 from .matrix_model import DAMPING
@@ -35,73 +37,91 @@ _SET_MULTIPLE, _LEAST_SPARE, _SPARE_SHARE, _SPARE_PER_ROW = 2, 150, 1 / 12, 4
 # Up to these costs of a Hessian, the compiled loop beats the general solver's Python: on a path,
 # where one serves for several points, and on one fit.
 _SMALL_HESSIAN, _ONE_FIT_SHARE = 6e6, 0.5
+# Up to this cost, a pass over all columns is cheaper than the Python that would avoid it.
+_SMALL_PASS = 600e3
 # The Hessian takes in about this many parameters for each that is not zero, and a few.
 _CHOSEN_MULTIPLE, _CHOSEN_SPARE = 1.5, 24
 # A Hessian costs as much as this many corrections, and this many more for each of its parameters.
 _PATIENCE = 3, 0.05
+_CLASS_DAMPING = 100
 _MAX_STEPS, _PANEL_ROWS = 16, 128
 _NO_GRADIENT = np.empty(0)
 
 
-def _hessian_cycles(n_rows: int, size: int) -> float:
-    return n_rows * gram_row_cycles(size, False) + size**2 * (10 + size / 10)
+def _hessian_cycles(data: Data, size: int) -> float:
+    products = 1 + (data.n_outputs > 1)
+    return products * data.n_rows * gram_row_cycles(size, False) + size**2 * (10 + size / 10)
 
 
 def _likely_size(parameters: Floats) -> int:
-    return int(_CHOSEN_MULTIPLE * np.count_nonzero(parameters)) + _CHOSEN_SPARE
+    size = int(_CHOSEN_MULTIPLE * np.count_nonzero(parameters)) + _CHOSEN_SPARE
+    return min(size, len(parameters))
 
 
-def _is_small(data: Data) -> bool:
-    return _hessian_cycles(data.n_rows, data.n_features) <= _SMALL_HESSIAN
+def _is_wide(data: Data) -> bool:
+    many_columns = data.n_rows <= min(_MOST_ROWS, data.n_features)
+    return data.n_outputs == 1 and not data.sparse and many_columns
+
+
+def _stays_whole(data: Data) -> bool:
+    """Whether the compiled loop should sweep all the columns."""
+    small = _hessian_cycles(data, len(data.columns.scale)) <= _SMALL_HESSIAN
+    return small or (data.pass_cycles() <= _SMALL_PASS and not (data.sparse or _is_wide(data)))
 
 
 def suits_segments(data: Data, penalties: Sequence[Penalty], tol: float) -> bool:
-    if data.n_outputs > 1 or len(penalties[-1].loose_features()) or tol < 1e3 * ROUNDING:
+    if len(penalties[-1].loose_features()) or tol < 1e3 * ROUNDING:
         return False
-    wide = not data.sparse and data.n_rows <= min(_MOST_ROWS, data.n_features)
-    return _is_small(data) or (wide and penalties[-1].l1 > 0)
+    small = _hessian_cycles(data, len(data.columns.scale)) <= _SMALL_HESSIAN
+    return small or (penalties[-1].l1 > 0 and (_stays_whole(data) or _is_wide(data)))
 
 
 def _solve_small(
-    data: TwoClassData, penalties: Sequence[Penalty], start: Floats, limits: Limits
+    data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits
 ) -> list[Traced]:
     """As many of the points as plain Newton steps reach."""
-    (X, labels, weights, offsets), columns = data.arrays(), data.columns
-    size, total = 1 + data.n_features, data.total_weight
-    room = 1 + bisect.bisect(
-        range(1, size), _SMALL_HESSIAN, key=partial(_hessian_cycles, data.n_rows)
-    )
+    X, labels, weights, offsets = cast("SelectableData", data).arrays()
+    columns, size, total, many = data.features, len(start), data.total_weight, data.n_outputs > 1
+    room = 1 + bisect.bisect(range(1, size), _SMALL_HESSIAN, key=partial(_hessian_cycles, data))
     width, stride = padded_widths(room, np.float64)
+    class_height = (2 * (columns.width + BLOCK) + EXTRA_ROWS) * many
+    # The loss is level where all classes move together, so rounding must not be followed there.
+    damping = DAMPING * PRECISION[np.float64] * (_CLASS_DAMPING if many else 1)
     patience = _PATIENCE[0] + _PATIENCE[1] * _likely_size(start)
     allowed = limits.tol / SAFETY, 2 * SLOPE_ALLOWANCE * limits.tol
     path = np.zeros((1 + len(penalties), size))
-    path[0] = start
-    path[0, 0] += (start * columns.center).sum()
+    path[0], by_class = start, path.reshape(len(path), data.n_outputs, -1)
+    by_class[0, :, 0] += (by_class[0] * columns.center).sum(axis=1)
     values = np.full((len(penalties), 1 + min(limits.max_iter, _MAX_STEPS)), np.nan)
     count = small_path(
+        not many or None,
+        many or None,
         X - columns.center[1:],
         labels,
         NO_NARROW_LABELS,
         weights,
-        offsets,
+        offsets.ravel(),
+        offsets.reshape(-1, data.n_outputs),
         penalties[0].terms,
         np.array([(each.l1, each.l2) for each in penalties]) * total,
-        np.array([DAMPING * PRECISION[np.float64], *allowed, patience]),
-        np.array([np.zeros(size), np.ones(size), columns.scale]),
+        np.array([damping, *allowed, patience]),
+        data.columns.scale,
         np.empty(room, np.int64),
         np.empty(size, np.int64),
-        np.empty((1, data.n_rows)),
-        np.zeros((8, size)),
+        np.empty(size, np.int64),
+        np.empty((data.n_rows, data.n_outputs)),
+        np.zeros((9, size)),
         np.zeros((min(_PANEL_ROWS, data.n_rows), stride)),
         np.empty(width * width),
         np.empty(room * room),
         np.empty((room, room)),
         np.zeros((WORK_ROWS, room)),
         np.zeros((4, GRADIENT + size + PADDING)),
+        np.zeros((class_height, -(-data.n_outputs // LANES) * LANES)),
         path,
         values,
     )
-    path[:, 0] -= (path * columns.center).sum(axis=1)
+    by_class[..., 0] -= np.einsum("pkj,j->pk", by_class, columns.center)
     lengths = np.count_nonzero(~np.isnan(values), axis=1).tolist()
     histories = [
         row[:length] for row, length in zip((values / total).tolist(), lengths, strict=True)
@@ -115,21 +135,17 @@ def _solve_small(
 
 def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
     """One fit to rounding, if it is small and needs no more than plain Newton steps."""
-    small = _hessian_cycles(data.n_rows, data.n_features) <= _ONE_FIT_SHARE * _SMALL_HESSIAN
-    if data.n_outputs > 1 or not small or len(penalty.loose_features()):
+    small = _hessian_cycles(data, len(data.columns.scale)) <= _ONE_FIT_SHARE * _SMALL_HESSIAN
+    if not small or len(penalty.loose_features()):
         return None
     start = penalty.feasible(data.null_model()[0], data.columns)
-    solved = _solve_small(
-        cast("TwoClassData", data), [penalty], start, Limits(NEARLY_POLISHED, max_iter)
-    )
+    solved = _solve_small(data, [penalty], start, Limits(NEARLY_POLISHED, max_iter))
     return solved[0] if solved else None
 
 
-def _solve(
-    data: TwoClassData, penalties: Sequence[Penalty], start: Floats, limits: Limits
-) -> list[Traced]:
+def _solve(data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits) -> list[Traced]:
     """The first of the points, if not all."""
-    if _hessian_cycles(data.n_rows, min(data.n_features, _likely_size(start))) <= _SMALL_HESSIAN:
+    if _hessian_cycles(data, _likely_size(start)) <= _SMALL_HESSIAN:
         if solved := _solve_small(data, penalties, start, limits):
             return solved
         penalties = penalties[:1]
@@ -140,7 +156,7 @@ def in_segments(
     whole: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
 ) -> Iterator[Traced]:
     data, parameters = cast("TwoClassData", whole), start.parameters
-    if _is_small(data):
+    if _stays_whole(data):
         while penalties:
             yield from (solved := _solve(data, penalties[:_MOST_POINTS], parameters, limits))
             penalties, parameters = penalties[len(solved) :], solved[-1][0].point.parameters

@@ -67,11 +67,11 @@ class WorkingSet:
     """The set and its solver last from one penalty to the next."""
 
     def __init__(
-        self, data: Data, point: Point, *, in_memory: bool = True, on_path: bool = False
+        self, data: Data, point: Point, *, in_memory: bool = True, lasting: bool = False
     ) -> None:
         """`point` holds the loss and its gradient, with no penalty."""
         self.data, self.point, self._in_memory = data, point, in_memory
-        self._newton = partial(ProximalNewton, in_memory=in_memory, on_path=on_path)
+        self._newton = partial(ProximalNewton, in_memory=in_memory, lasting=lasting)
         self.separating: Floats | None = None
         self._solver: ProximalNewton | None = None
         self._features = self._places = np.empty(0, np.int64)
@@ -171,7 +171,7 @@ def point_by_point(
     data: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
 ) -> Iterator[Traced]:
     """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
-    solver, known = WorkingSet(data, start, on_path=True), -1
+    solver, known = WorkingSet(data, start, lasting=not penalties[0].l2), -1
     for penalty in penalties:
         # Whether an optimum exists depends on which columns are loose, and on nothing else.
         changed = known < 0 or not penalty.l1 + penalty.l2
