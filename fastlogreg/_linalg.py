@@ -18,8 +18,8 @@ from ._types import Array, Floats
 # Rows of the result in one task, and in one step of the factorisation.
 _STRIP = 64
 # Up to this width each group of rows sums a matrix of its own; past it, threads share one.
-_PRIVATE_WIDTH = 256
-_MAX_GROUPS = 64
+_PRIVATE_WIDTH = 528
+_MAX_GROUPS, _GROUPS_BYTES = 64, 2**25
 _PRIVATE_PANEL_BYTES = 2**18  # stays in L2
 _SHARED_PANEL_BYTES = 2**22
 _FILL_ROWS = 128
@@ -85,8 +85,9 @@ def gram(
             _add_strips(panel, 0, size, False, total, n_threads)
         return total
 
-    height = _PRIVATE_PANEL_BYTES // (stride * itemsize)
-    groups = max(1, min(_MAX_GROUPS, count // (4 * height)))
+    height = max(_FILL_ROWS, _PRIVATE_PANEL_BYTES // (stride * itemsize))
+    groups = min(_MAX_GROUPS, _GROUPS_BYTES // (8 * width**2), count // (4 * height))
+    groups = max(1, groups & -2)  # an even number keeps a pair of cores level
 
     def sum_group(group: int) -> Floats:
         first, last = count * group // groups, count * (group + 1) // groups
