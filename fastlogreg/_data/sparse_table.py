@@ -136,14 +136,14 @@ class SparseTable(Table):
         return self.X[rows].toarray().astype(np.float64, copy=False)
 
     def values_at(self, rows: Array, columns: Array) -> Floats:
-        """A few rows of some columns, which are given in rising order."""
-        values = np.zeros((len(rows), len(columns)))
-        for at, row in enumerate(rows.tolist()):
-            entries = slice(self._starts[row], self._starts[row + 1])
-            places = columns.searchsorted(self._indices[entries]) % len(columns)
-            wanted = self._values[entries] * (columns[places] == self._indices[entries])
-            values[at] = np.bincount(places, wanted.astype(np.float64), len(columns))
-        return values
+        """A few rows of some columns."""
+        places, values = (
+            np.zeros(self.n_features, np.int64),
+            np.zeros((len(rows), 2 + len(columns))),
+        )
+        places[columns] = 1 + np.arange(len(columns))
+        scatter(*self.picked(rows), np.ones(len(rows)), np.ones(self.n_features), places, values)
+        return values[:, 2:]
 
     def gather(
         self, rows: Array, weights: Floats, center: Floats, scale: Floats, panel: Array

@@ -8,7 +8,7 @@ import numpy as np
 from .._data.fields import Fields, find_fields
 from .._linalg import gram_row_cycles
 from .._types import Floats
-from .blocks import Diagonal, Sketch, Square
+from .blocks import BlockMaker, Diagonal, Sketch, Square
 from .costs import DEAR, SINGLE_WIDTH, factor_cycles, step_cycles
 from .matrix_free import MatrixFree
 from .objective import Objective, Point
@@ -23,7 +23,9 @@ _CONDENSED_ROWS, _CONDENSED_RANK = 480, 96
 # Sparser rows show their own rare entries, and nothing that the others share.
 _SKETCH_DENSITY = 0.08
 # The classes' own factors take as many rows as cost this many passes, within these limits.
-_SQUARE_PASSES, _SQUARE_ROWS_PER_COLUMN = 6, (4, 16)
+_SQUARE_PASSES, _SQUARE_ROWS_PER_COLUMN = 3, (4, 40)
+# Any new blocks take a few sweeps, and the secants are lost.
+_LEAST_COST = 12
 # A Hessian is round if, in its diagonal's units, the rest of a usual row's squares sum to no more.
 _ROUND = 1.0
 # Fields are sought in this many rows, times the loss over a usual column's ridge.
@@ -43,19 +45,23 @@ class BlockPlan:
         return self.build(point.parameters, rough=first)
 
     def build(self, parameters: Floats, *, rough: bool) -> MatrixFree:
-        if self.is_round:
-            return MatrixFree(self._objective, parameters, Diagonal)
-        if n_rows := self._square_rows(rough):
-            square = partial(Square, n_rows=n_rows, single=self._data.n_features >= SINGLE_WIDTH)
-            return MatrixFree(self._objective, parameters, square)
-        diagonal = partial(Diagonal, fields=self._fields, sketch=self._sketch(rough))
-        return MatrixFree(self._objective, parameters, diagonal)
+        return MatrixFree(self._objective, parameters, partial(self._choose, rough))
+
+    def _choose(self, rough: bool, count: int) -> BlockMaker:
+        if n_rows := self._squares(rough, count)[0]:
+            return partial(Square, n_rows=n_rows, single=self._data.n_features >= SINGLE_WIDTH)
+        sketch = None if self.is_round else self._sketch(rough)
+        return partial(Diagonal, fields=self._fields, sketch=sketch)
+
+    def cost(self) -> float:
+        """The passes that new blocks would cost."""
+        return _LEAST_COST + self._squares(False, self._data.n_outputs)[1]
 
     @cached_property
     def is_round(self) -> bool:
-        """Whether the probed rows show a penalised Hessian that is nearly its own diagonal."""
+        """Whether the probed rows show a Hessian that is nearly its own diagonal."""
         features, centred = self._data.features, self._data.fit_intercept
-        if features.probe is None or not self._objective.penalised:
+        if features.probe is None:
             return False
         varying = np.flatnonzero(features.scale[1:])
         scale, values = features.scale[1:][varying], features.probe[:, varying]
@@ -63,8 +69,8 @@ class BlockPlan:
         variance = np.mean(values * values, axis=0)
         if not (variance > 0).all():
             return False  # a rare column, of which the probe says nothing
-        # A row's curvature is at most a quarter.
-        diagonal = variance + 4 * self._objective.ridges[1 + varying] * scale * scale
+        curvature = (1 - 1 / (classes := max(2, self._data.n_outputs))) / classes  # at even odds
+        diagonal = variance + self._objective.ridges[1 + varying] * scale * scale / curvature
         values /= np.sqrt(len(values) * diagonal)
         # The rows' products have the same sum of squares as the columns'.
         shares, products = variance / diagonal, np.einsum("ij,kj->ik", values, values)
@@ -72,18 +78,23 @@ class BlockPlan:
         by_chance = (shares.sum() ** 2 - own) / (len(values) - centred)
         return bool(np.sum(products * products) - own - by_chance <= _ROUND * len(shares))
 
-    def _square_rows(self, rough: bool) -> int:
-        """The rows for each class's own factor, or 0 where those are of no use or too dear."""
-        data, classes, width = self._data, self._data.n_outputs, self._data.features.width
-        if classes == 1 or data.sparse or not self._objective.penalised:
-            return 0
-        fewest, most = (min(data.n_rows, count * width) for count in _SQUARE_ROWS_PER_COLUMN)
-        passes = classes / step_cycles(data)
+    def _squares(self, rough: bool, count: int) -> tuple[int, float]:
+        """The rows for each of `count` classes' own factors, and the passes that they cost.
+
+        Both are zero where such factors are of no use, or too dear.
+        """
+        data, width = self._data, self._data.features.width
+        if data.n_outputs == 1 or data.sparse or not self._objective.penalised:
+            return 0, 0.0
+        fewest, most = (min(data.n_rows, each * width) for each in _SQUARE_ROWS_PER_COLUMN)
+        passes = count / step_cycles(data)
         row = passes * gram_row_cycles(width, data.n_features >= SINGLE_WIDTH)
-        too_large = classes * width**2 > max(_SPARE_ELEMENTS, data.n_entries / _SHARE_OF_X)
-        if too_large or fewest * row + passes * factor_cycles(width) > DEAR:
-            return 0
-        return fewest if rough else max(fewest, min(most, int(_SQUARE_PASSES / row)))
+        n_rows = max(fewest, min(most, int(_SQUARE_PASSES / row)))
+        cost = n_rows * row + passes * factor_cycles(width)
+        large = count * width**2 > max(_SPARE_ELEMENTS, data.n_entries / _SHARE_OF_X)
+        if large or width > data.n_rows / 2 or cost > (DEAR / 2 if rough else DEAR):
+            return 0, 0.0
+        return n_rows, cost
 
     def _sketch(self, rough: bool) -> Sketch | None:
         data = self._data

@@ -1,5 +1,6 @@
 """Stand-ins for one class's own block of the Hessian. Two classes have one block."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -158,4 +159,5 @@ class Square:
         self.center[0] = 0.0
 
 
-Block = Diagonal | Square
+# From a two-class problem, a point of it and the ridges.
+BlockMaker = Callable[[TwoClassData, Floats, Floats], Diagonal | Square]

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._data.protocol import LocalCurvature, TwoClassData, largest_margin
+from .._data.protocol import LocalCurvature, largest_margin
 from .._kernels.vectors import dot
 from .._threads import parallel_map, threads_for
 from .._types import Floats
-from .blocks import Block
+from .blocks import BlockMaker
 from .conjugate_gradients import conjugate_gradients
 from .objective import Objective, Point
 from .secants import Secants
@@ -21,7 +21,7 @@ _CYCLES_PER_SECANT_ELEMENT = 40
 _SECANT_BYTES = 2**22  # or a third of a byte for each entry of X
 # Past this ratio to the gap, the penalty's bound is out of reach, and Newton's estimate serves.
 _MAX_LOOSENESS = 1e8
-_ESTIMATE_MARGIN = 4.0
+_ESTIMATE_MARGIN, _CLASS_SURPRISE = 4.0, 3.0
 # Conjugate gradients end when the squared residual has fallen this far.
 _NEWTON_FORCING, _NULL_FORCING = 1e-8, 1e-22
 _MAX_PRODUCTS = 1000
@@ -39,21 +39,24 @@ class MatrixFree:
     provable = 1.0
 
     def __init__(
-        self,
-        objective: Objective,
-        parameters: Floats,
-        make_block: Callable[[TwoClassData, Floats, Floats], Block],
+        self, objective: Objective, parameters: Floats, choose: Callable[[int], BlockMaker]
     ) -> None:
-        """`make_block` takes a class's marginal, its point and the ridges."""
-        self._objective, self._built_at, self._make_block = objective, parameters, make_block
+        """`choose` says how to make a block, given how many distinct ones there are."""
+        self._objective, self._built_at, self._choose = objective, parameters, choose
         data = objective.data
-        self._width = data.columns.width
-        ridges = objective.ridges[: self._width]
-        self._blocks = [make_block(*marginal, ridges) for marginal in data.marginals(parameters)]
+        self._width, marginals = data.columns.width, data.marginals(parameters)
+        # At the null model, classes of about the same size have about the same block.
+        keys = [(id(each), round(point[0] - marginals[0][1][0])) for each, point in marginals]
+        distinct = dict(zip(keys, marginals, strict=True))
+        make, ridges = choose(len(distinct)), objective.ridges[: self._width]
+        made = {key: make(*marginal, ridges) for key, marginal in distinct.items()}
+        self._blocks = [made[key] for key in keys]
         self.solve_work = sum(block.solve_work for block in self._blocks)
         self._threads = threads_for(self.solve_work, data.n_threads)
         # The ratio of the penalty's bound to the decrement, when last worked out.
         self._looseness = 0.5
+        # How far that bound exceeds its estimate, which sees nothing between the classes.
+        self._surprise = 1.0 if data.n_outputs == 1 else _CLASS_SURPRISE
 
     def secants(self) -> Secants:
         data, (fewest, most) = self._objective.data, _SECANTS
@@ -84,6 +87,7 @@ class MatrixFree:
             slopes = point.gradient.reshape(-1, self._width)
             centers = np.stack([block.center for block in self._blocks])
             looseness = self._penalty_bound((slopes - centers * slopes[:, :1]).ravel()) / decrement
+            looseness *= self._surprise
             self._looseness = looseness if looseness < _MAX_LOOSENESS else 100 * _ESTIMATE_MARGIN
         return decrement * self._looseness
 
@@ -99,12 +103,13 @@ class MatrixFree:
             if np.abs(step[:: self._width]).max() <= _MAX_MOVE:
                 rest = gradient - curvature.product(step) if step.any() else gradient
                 if (bound := self._penalty_bound(rest)) <= _MAX_LOOSENESS * decrement:
+                    self._surprise *= max(1.0, bound / max(decrement * self._looseness, 1e-300))
                     return bound + dot(gradient, step)
         # Residuals are measured in the blocks' units, and a stale one would hide some.
         fresh = (
             self
             if self._built_at is point.parameters
-            else MatrixFree(self._objective, point.parameters, self._make_block)
+            else MatrixFree(self._objective, point.parameters, self._choose)
         )
         # An outlier's column can be far from its optimum and still add nothing to a residual.
         if not largest_margin(data, fresh.solve(gradient)) <= _MAX_MOVE:

@@ -24,7 +24,9 @@ Preconditioner = Factored | MatrixFree
 # A Hessian takes as many rows as cost this many passes, within these limits for each column.
 _HESSIAN_PASSES = 1.5
 _ROWS_PER_COLUMN = (10, 2000)
-# A factor that costs more passes than this waits, if the Hessian is near its diagonal.
+# One that only has to bound the gap takes this many.
+_WITNESS_ROWS = 3
+# A factor that costs more passes than this waits, if X is sparse or the Hessian is round.
 _CHEAP_FACTOR = 5
 # A preconditioner serves for a third of a new one's cost in steps, at least. In sparse data rare
 # columns soon make any Hessian stale, so it serves for the whole cost, up to this many.
@@ -69,9 +71,11 @@ class Plan:
     def starts_factored(self) -> bool:
         if not self.factors or is_wide(self.objective.data):
             return False
-        if not self.objective.penalised or (cost := self.cost()) <= _CHEAP_FACTOR:
+        if (cost := self.cost()) <= _CHEAP_FACTOR:
             return True
-        return cost <= DEAR / 2 and not self.blocks.is_round
+        if not self.objective.penalised:
+            return not self.blocks.is_round
+        return cost <= DEAR / 2 and not (self.objective.data.sparse or self.blocks.is_round)
 
     def grow(self, times: float) -> None:
         self.n_rows = int(min(self.objective.data.n_rows, self.n_rows * times))
@@ -88,19 +92,33 @@ class Plan:
             return self.blocks.at(point)
         return self.factor(self.objective.data, point, previous, damped=damped)
 
+    def witness(self, point: Point, model: Preconditioner) -> Preconditioner:
+        """What to bound the gap with. Without a penalty, only a factor gives a proof."""
+        data = self.objective.data
+        if self.objective.penalised or isinstance(model, Factored) or not self.blocks.is_round:
+            return model
+        n_rows = _WITNESS_ROWS * (1 + n_coefficients(data))
+        return self.factor(data, point, model, n_rows=n_rows) if self.factors else model
+
     def factor(
-        self, source: Data, point: Point, previous: Preconditioner | None, *, damped: bool = False
+        self,
+        source: Data,
+        point: Point,
+        previous: Preconditioner | None,
+        *,
+        damped: bool = False,
+        n_rows: int = 0,
     ) -> Factored:
         """A factor from the rows of `source`, which is the data or a sample of it."""
         scale = previous.row_scale() if previous else source.columns.scale[: source.columns.width]
-        hessian = source.hessian(point.parameters, self.n_rows, scale, self._single)
+        hessian = source.hessian(point.parameters, n_rows or self.n_rows, scale, self._single)
         self._literal |= isinstance(previous, Factored) and previous.needs_literal
         factored = Factored(
             self.objective, hessian, point if damped else None, literal=self._literal
         )
         if hessian.precision > PRECISION[np.float64] and factored.factor.weakest < _SINGLE_MARGIN:
             self._single = False
-            return self.factor(source, point, previous, damped=damped)
+            return self.factor(source, point, previous, damped=damped, n_rows=n_rows)
         return factored
 
     def note_steps(self, steps: int) -> None:

@@ -32,9 +32,9 @@ _SUSPECT_PROOFS = 4
 _MAX_IDLE = 8
 # Each creeping step adds about 1 to a margin, and the largest value allowed needs 345.
 _CREEP, _MAX_CREEPS = 0.25, 400
-# New blocks cost the secants too. They pay once the objective has fallen by the first share,
-# and the last two steps by under the second, if that many steps remain; or after a long drift.
-_STALE, _ARRIVED, _BLOCKS_COST, _BLOCKS_LIFE = 0.3, 0.1, 15, 150
+# New blocks may pay once the objective has fallen by the first share, and in the last two steps
+# by under the second. They do after a long drift.
+_STALE, _ARRIVED, _BLOCKS_LIFE = 0.3, 0.1, 150
 # They also pay once the line search has spent this many passes on cutting their steps short.
 _WASTED_PASSES = 10
 
@@ -81,7 +81,9 @@ class QuasiNewton:
             self.rebuild(2.0 if self.decrement < _SETTLED * value and not blocks else 1.0)
         elif blocks:
             arrived = tenure.fall(tenure.age) > _STALE and tenure.fall(2) < _ARRIVED
-            if (arrived and self.steps_to(wanted) > _BLOCKS_COST) or tenure.age >= _BLOCKS_LIFE:
+            if (
+                arrived and self.steps_to(wanted) > self.plan.blocks.cost()
+            ) or tenure.age >= _BLOCKS_LIFE:
                 self._adopt(self.plan.blocks.at(self.point))
 
     def creep(self) -> bool:
@@ -173,7 +175,8 @@ def minimize(solver: QuasiNewton, tol: float, monitor: Monitor) -> Result:
         allowed = min(max(tol, ROUNDING), model.provable) * point.value
         expected = model.expected_bound(point, decrement, allowed)
         proving = progress.idle or (expected <= allowed and decrement <= retry_under)
-        if proving and (result := verdict(objective, model, point, decrement, tol)):
+        witness = solver.plan.witness(point, model) if proving else None
+        if witness and (result := verdict(objective, witness, point, decrement, tol)):
             if result.converged and failed_proofs >= _SUSPECT_PROOFS:
                 result = rechecked(objective, result)
             polish = result.converged and stop_reason is None and _wants_polish(solver, tol)

@@ -6,7 +6,9 @@ import numpy as np
 
 from .._data.protocol import Data
 from .._types import Floats
+from .blocks import Diagonal
 from .costs import DEAR, is_small, row_space_passes
+from .matrix_free import MatrixFree
 from .objective import Monitor, Objective, Point, Result, StopReason
 from .plan import Plan
 from .quasi_newton import QuasiNewton, approach, minimize
@@ -15,6 +17,8 @@ from .small_newton import small_newton
 # Smaller problems gain less from a sample than its Python costs.
 _SAMPLED_ELEMENTS = 200_000
 _SAMPLE_ROWS_PER_COLUMN, _LEAST_SAMPLE_ROWS = 8, 1500
+# With this many rows for each column, a sample's Hessian is not worth two reads of X to better.
+_AMPLE_SAMPLE = 40
 # A sample's optimum is off by about d / rows in relative gap; solve it to this share of that.
 _SAMPLE_ACCURACY = 0.05
 _MAX_SAMPLE_STEPS = 30
@@ -39,7 +43,7 @@ def _from_sample(objective: Objective) -> QuasiNewton:
     warm = objective.at(rough.point.parameters)
     if (start := objective.at_null_or_better(warm)) is not warm:
         return QuasiNewton(plan, start)
-    source = sample if sample.n_rows >= plan.n_rows else data
+    source = sample if sample.n_rows >= min(plan.n_rows, _AMPLE_SAMPLE * size) else data
     return QuasiNewton(plan, start, plan.factor(source, start, rough.model))
 
 
@@ -55,11 +59,15 @@ def _until_level() -> Monitor:
     return monitor
 
 
-def _row_space_optimum(objective: Objective, tol: float) -> Point:
+def _from_row_space(objective: Objective, tol: float, best: Point | None = None) -> QuasiNewton:
+    """Start at the row space's optimum, where the diagonal is enough for the proof."""
     space = objective.data.row_space(objective.ridges)
     # The bound over all columns is far looser than the gap, so this goes well past `tol`.
     reduced = solve(space.data, space.ridge, None, tol * 1e-5, _until_level())
-    return objective.at(space.expand(reduced.point.parameters))
+    start = objective.at_null_or_better(objective.at(space.expand(reduced.point.parameters)))
+    start = best if best and best.value < start.value else start
+    diagonal = MatrixFree(objective, start.parameters, lambda _: Diagonal)
+    return QuasiNewton(Plan(objective), start, diagonal)
 
 
 def solve(
@@ -76,8 +84,7 @@ def solve(
             return Result(given, stop_reason)
         solver = QuasiNewton(Plan(objective), start)
     elif patience <= DEAR or (patience < math.inf and not objective.penalised):
-        start = objective.at_null_or_better(_row_space_optimum(objective, tol))
-        return minimize(QuasiNewton(Plan(objective), start), tol, monitor)
+        return minimize(_from_row_space(objective, tol), tol, monitor)
     else:
         solver = _from_sample(objective)
     if patience == math.inf:
@@ -94,5 +101,4 @@ def solve(
     result = minimize(solver, tol, impatient)
     if result.stop_reason != "stalled" or stopped[-1] or result.separating is not None:
         return result
-    start = min(_row_space_optimum(objective, tol), result.point, key=lambda point: point.value)
-    return minimize(QuasiNewton(Plan(objective), start), tol, monitor)
+    return minimize(_from_row_space(objective, tol, result.point), tol, monitor)

@@ -1,5 +1,7 @@
 """The one stopping rule: a fit has converged when its gap over all rows is bounded by `tol`."""
 
+import math
+
 from .._data.protocol import gain_range
 from .._kernels.vectors import dot
 from .factored import Factored
@@ -15,9 +17,11 @@ def verdict(
     objective: Objective, model: Preconditioner, point: Point, decrement: float, tol: float
 ) -> Result | None:
     """Converged, separated, or None where this preconditioner proves neither."""
-    within = model.gap_bound(point, decrement) <= max(tol, ROUNDING) * point.value
-    # The bound is silent on directions without curvature, and a runaway one ends among those.
-    if not objective.penalised and not (within and model.full_rank):
+    bound = model.gap_bound(point, decrement)
+    within = bound <= max(tol, ROUNDING) * point.value
+    # Any bound shows that an optimum exists, but is silent on directions without curvature, and a
+    # runaway one ends among those.
+    if not objective.penalised and not (bound < math.inf and model.full_rank):
         direction = separating_direction(objective.data, point, objective.free)
         if direction is not None:
             return Result(point, "separation", separating=direction)
@@ -61,7 +65,7 @@ def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReaso
         if plan.factors and not plan.exact:
             plan.grow(objective.data.n_rows)
             model = plan.build(point, model)
-        found = verdict(objective, model, point, decrement, tol)
+        found = verdict(objective, plan.witness(point, model), point, decrement, tol)
     elif not objective.penalised:
         return Result(
             point,

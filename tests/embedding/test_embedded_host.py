@@ -38,7 +38,9 @@ def test_loading_and_fitting_change_no_global_state(warm):
 
 
 def test_compiling_changes_no_global_state(cold):
-    assert cold.run("print(compiles_sigmoid(), changes())", prelude=STATE) == "True []"
+    # Numba's compiler imports this, and in older SciPy that adds a warning filter.
+    prelude = "import scipy.linalg" + STATE
+    assert cold.run("print(compiles_sigmoid(), changes())", prelude=prelude) == "True []"
 
 
 def test_no_input_changes(warm):
