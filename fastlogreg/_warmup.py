@@ -9,6 +9,7 @@ from ._data.pieces import Pieces
 from ._fit import fit
 from ._functions import log_loss, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
+from ._solvers.blocks import condensed
 from ._types import Array
 
 _FLOATS: tuple[Any, ...] = (np.float64, np.float32)
@@ -99,6 +100,7 @@ def warmup() -> None:
     # The softmax reads a dense X with any strides.
     for dtype, shape in itertools.product(_FLOATS, ((200, 3), (2000, 40))):
         _call_each(generator.standard_normal(shape, dtype), np.arange(shape[0]) % 3)
+    condensed(generator.standard_normal((4, 4)), 2, 1)
     _warm_lasso(generator)
     rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
     infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])

@@ -34,7 +34,7 @@ class Sketch:
     rank: int | None
 
 
-def _condensed(rows: Floats, rank: int, n_threads: int | None) -> Floats:
+def condensed(rows: Floats, rank: int, n_threads: int | None) -> Floats:
     """`rank` orthonormal combinations of the rows, which keep their strong directions.
 
     This is Nyström's approximation, from one step of subspace iteration that some of them start.
@@ -45,7 +45,8 @@ def _condensed(rows: Floats, rank: int, n_threads: int | None) -> Floats:
     some = rows[np.arange(rank) * len(rows) // rank]
     images = SoftmaxSweep(table, MARGINS, (none, some)).values()
     factor = factor_without(cross_product(images, 1), none, none, PRECISION[np.float64], 1)
-    return combine_rows(table, multiply(images, inverse_root(factor, factor.lost, 1), 1))
+    mixing = inverse_root(factor, factor.lost, 1) * ~factor.lost
+    return combine_rows(table, multiply(images, mixing, 1))
 
 
 class _LowRank:
@@ -122,7 +123,7 @@ class Diagonal:
         self.solve_work = _DIAGONAL_WORK * len(scale)
         if sketch and len(rows := data.sketch(parameters, sketch.n_rows, self.center, self._root)):
             if sketch.rank and len(rows) > sketch.rank:
-                rows = _condensed(rows, sketch.rank, data.n_threads)
+                rows = condensed(rows, sketch.rank, data.n_threads)
             share = float(np.mean(ridges[1:] * self._root[1:] ** 2))
             self._low_rank = _LowRank(rows, share, data.n_threads)
             self.solve_work += 2 * rows.size
