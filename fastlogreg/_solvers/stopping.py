@@ -62,10 +62,10 @@ def judge(objective: Objective, point: Point, tol: float, stop_reason: StopReaso
     decrement = dot(point.gradient, model.solve(point.gradient))
     found = None
     if decrement / 4 <= max(tol, ROUNDING) * point.value:
-        if plan.factors and not plan.exact:
+        if plan.factors and not (plan.exact and isinstance(model, Factored)):
             plan.grow(objective.data.n_rows)
             model = plan.build(point, model)
-        found = verdict(objective, plan.witness(point, model), point, decrement, tol)
+        found = verdict(objective, model, point, decrement, tol)
     elif not objective.penalised:
         return Result(
             point,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import fastlogreg as flr
 from fastlogreg._data.binary import BinaryData
 from fastlogreg._solvers.blocks import condensed
 
@@ -87,3 +88,11 @@ def test_a_negligible_penalty_is_proved_without_a_thousand_products():
     X = correlated(rng, 1200, 70, 0.999)
     y = draw_classes(rng, X, 9)
     assert assert_optimal(SoftmaxCase(X * np.geomspace(1, 1e6, 70), y, l2=1e-3)).n_passes <= 120
+
+
+@pytest.mark.parametrize("l2", [0.0, 1e-3])
+def test_gradient_descent_is_judged_by_an_exact_factor(l2):
+    X, y = make(4000, 260, correlation=0)
+    near = flr.fit(X, y, l2=l2, tol=1e-14)
+    start = near.coef * (1 + 3e-6), near.intercept
+    assert flr.gradient_descent(X, y, l2=l2, init=start, max_iter=0).converged
