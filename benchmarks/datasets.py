@@ -2,7 +2,7 @@
 
 import csv
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -120,8 +120,14 @@ def generate(
     return Data(X, y, rng.lognormal(size=n_rows) if weighted else None, l2)
 
 
-def many_classes(n_rows, n_columns, n_classes):
-    return _label(generate(n_rows, n_columns).X, n_classes)
+def many_classes(n_rows, n_columns, n_classes, **options):
+    return _label(generate(n_rows, n_columns, **options).X, n_classes)
+
+
+def uncorrelated(n_rows, n_columns, n_classes=2, l2=1.0):
+    """The peers' best case: they need no preconditioner."""
+    X = np.random.default_rng([2, n_columns]).standard_normal((n_rows, n_columns))
+    return replace(_label(X, n_classes), l2=l2)
 
 
 def _zipf(quantiles, n_levels):

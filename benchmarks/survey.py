@@ -28,9 +28,21 @@ SHAPES = {
     "80000x14": partial(datasets.generate, 80_000, 14),
     "3000x400": partial(datasets.generate, 3000, 400),
     "600000x45": partial(datasets.generate, 600_000, 45),
+    "1200x900": partial(datasets.generate, 1200, 900),
+    "800x2500": partial(datasets.generate, 800, 2500),
+    "4000x70, uncorrelated": partial(datasets.uncorrelated, 4000, 70),
+    "35000x350, uncorrelated": partial(datasets.uncorrelated, 35_000, 350),
+    "35000x350, uncorrelated, no penalty": partial(datasets.uncorrelated, 35_000, 350, l2=0.0),
     "150x4, 3 classes": partial(datasets.many_classes, 150, 4, 3),
     "9000x24, 4 classes": partial(datasets.many_classes, 9000, 24, 4),
     "120000x40, 6 classes": partial(datasets.many_classes, 120_000, 40, 6),
+    "3500x130, 15 classes": partial(datasets.many_classes, 3500, 130, 15),
+    "7000x320 embeddings, 30 classes": partial(
+        datasets.many_classes, 7000, 320, 30, kind="embeddings"
+    ),
+    "2500x6000, sparse": partial(datasets.text, 2500, 6000, 30),
+    "9000x12000, sparse, 7 classes": partial(datasets.text, 9000, 12_000, 35, 7),
+    "60000x50000, sparse, hashed": partial(datasets.hashed, 60_000, 50_000, 14),
     "40000x15000, sparse": partial(datasets.text, 40_000, 15_000, 25),
 }
 DENSE = {

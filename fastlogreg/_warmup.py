@@ -92,7 +92,10 @@ def warmup() -> None:
         Pieces([np.zeros(1)], (1, 1), dtype).whole(1)
     generator = np.random.default_rng(0)
     for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
-        values = generator.standard_normal((n_rows, n_features))
+        # Correlated, or the diagonal would serve them all.
+        values = generator.standard_normal((n_rows, n_features)) + generator.normal(
+            size=(n_rows, 1)
+        )
         y = generator.random(n_rows) < sigmoid(values[:, 0])
         rows = (values + center).astype(dtype)
         _call_each(rows, y)
