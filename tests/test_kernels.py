@@ -212,7 +212,7 @@ def test_row_counts_around_chunks(layout, n_features):
 
 
 @each_storage
-@pytest.mark.parametrize("shape", [(700, 2100), (131, 4100), (4200, 300)], ids=str)
+@pytest.mark.parametrize("shape", [(2100, 2100), (131, 4100), (4200, 300)], ids=str)
 def test_wide_tables_in_short_and_long_blocks(make_model, dtype, order, shape):
     X, y, coef, intercept = random_case(*shape, dtype, f"framed {order}")
     check_loss_and_gradient(X, y, coef, intercept)

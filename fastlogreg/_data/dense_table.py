@@ -15,9 +15,10 @@ _CHUNK_ELEMENTS = 2**17
 _ROWS_PER_OUTPUT = 64
 # The CPU follows this many columns of a column-major X as streams, in blocks with short runs.
 _FEW_COLUMNS, _STREAMED_RUN_BYTES = 12, 256
-# More are quickest to read in long runs, but a block that is used twice must stay in cache. Past a
-# width, its runs would be so short that reading long ones twice is quicker.
-_CACHED_BLOCK_BYTES, _SHORTEST_RUN_BYTES, _MANY_COLUMNS = 2**20, 512, 4096
+# More are quickest to read in long runs, but a block that is used twice must stay in cache, unless
+# all of X does. Past a width, its runs would be so short that reading long ones twice is quicker.
+_CACHED_BLOCK_BYTES, _CACHED_TABLE_BYTES = 2**20, 2**24
+_SHORTEST_RUN_BYTES, _MANY_COLUMNS = 512, 4096
 
 
 def _orient(X: Array) -> tuple[bool, bool]:
@@ -50,11 +51,10 @@ class DenseTable(Table):
         elif n_features <= _FEW_COLUMNS:
             least = once = twice = _STREAMED_RUN_BYTES // size
         else:
-            cached = max(_CACHED_BLOCK_BYTES // row_bytes & -64, _SHORTEST_RUN_BYTES // size)
-            once, twice = (
-                MAX_BLOCK,
-                MAX_BLOCK if n_features > _MANY_COLUMNS else min(cached, MAX_BLOCK),
-            )
+            once = twice = MAX_BLOCK
+            if n_features <= _MANY_COLUMNS and n_rows * row_bytes > _CACHED_TABLE_BYTES:
+                cached = _CACHED_BLOCK_BYTES // row_bytes & -64
+                twice = min(max(cached, _SHORTEST_RUN_BYTES // size), MAX_BLOCK)
             least = 512 if not self.in_place else 2 * once if n_rows > 64 * once else once
             least = min(least, max(256, (n_rows + 1) // 2))
         self._blocks = once, twice

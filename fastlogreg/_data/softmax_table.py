@@ -1,6 +1,7 @@
 """Run the softmax kernel over a table."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,13 @@ from .table import NOTHING, Table, is_kernel_vector, part
 _NO_MATRIX = np.empty((0, 0))
 # Elements of X and the offsets that are converted at a time; the copy stays in cache.
 _CONVERTED_ELEMENTS = 2**17
+_WORTH_ALIGNING = 2**10
 
 
-def _aligned(make: Callable[[int], Floats], rows: int, width: int) -> Floats:
+def _aligned(make: Callable[[Any], Floats], rows: int, width: int) -> Floats:
     """A matrix that starts on a cache line, so that scattered rows touch as few as they can."""
+    if rows * width < _WORTH_ALIGNING:
+        return make((rows, width))
     values = make(rows * width + CACHE_LINE // 8)
     return np.ndarray((rows, width), np.float64, values, -values.ctypes.data % CACHE_LINE)
 

@@ -33,7 +33,7 @@ _TASKS_PER_THREAD = 4
 _CONVERTED_ROWS = 2**15
 # Rows in a task that sweeps them more than once, or works on the result, while they are in cache.
 _STRATUM_ELEMENTS, _STRATUM_ROWS = 2**19, 2048
-# A pass is too quick for its second thread to start and end in the time that other work would.
+# A second thread costs a pass two wake-ups, so its elements count for this share of other work.
 _PASS_WORK = 0.4
 _NO_SUMS = np.empty((1, 0))
 
