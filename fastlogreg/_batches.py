@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._model import Model
-from ._partitions.batch import (
-    T,
-    add_found,
-    count_rows,
-    is_empty,
-    located,
-)
+from ._partitions.batch import T, add_found, count_rows, is_empty, located
 from ._partitions.losses import summed_loss_and_gradient
 from ._partitions.opening import open_source
 from ._partitions.reader import Reader

@@ -9,14 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ._model import Model
-from ._partitions.batch import (
-    Fingerprint,
-    Place,
-    T,
-    add_found,
-    is_empty,
-    read_batch,
-)
+from ._partitions.batch import Fingerprint, Place, T, add_found, is_empty, read_batch
 from ._partitions.losses import summed_loss_and_gradient
 from ._partitions.opening import Visit, open_source
 from ._partitions.task_graph import TaskGraph, new_name

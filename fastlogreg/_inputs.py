@@ -24,7 +24,17 @@ def is_frame(value: Any) -> bool:
 
 
 def _pandas_index(value: Any) -> Any:
+    if hasattr(value.__class__, "to_dask_array"):
+        # A Dask series beside an X in memory is computed anyway. A frame must not be.
+        return None if is_frame(value) else value.index.compute()
     return value.index if hasattr(value.__class__, "iloc") else None
+
+
+def misordered(name: str, other: str, note: str = "") -> ValueError:
+    return ValueError(
+        f"{name}'s index holds the labels of {other} in another order. Reindex {name} to match "
+        f"or, to pair them by position, pass {name}.to_numpy().{note}"
+    )
 
 
 def _require_order(name: str, index: Any, other: str, labels: Any) -> None:
@@ -36,10 +46,7 @@ def _require_order(name: str, index: Any, other: str, labels: Any) -> None:
     if {index.dtype.kind, labels.dtype.kind} <= {"i", "u"} and index.max() != labels.max():
         return
     if index.isin(labels).all() and labels.isin(index).all():
-        raise ValueError(
-            f"{name}'s index holds the labels of {other} in another order. Reindex {name} to match "
-            f"or, to pair them by position, pass {name}.to_numpy()."
-        )
+        raise misordered(name, other)
 
 
 def require_aligned(**per_row: Any) -> None:

@@ -4,7 +4,7 @@ import functools
 import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import dask.array as da
@@ -17,12 +17,8 @@ from dask.task_spec import Alias, DataNode, Task, TaskRef
 from .._inputs import as_array
 from .._labels import read_labels
 from .._storages import Given
-from .batch import (
-    T,
-    add_found,
-    count_rows,
-    located,
-)
+from .batch import T, add_found, count_rows, located
+from .row_order import order_of, require_same_order
 
 _ARGUMENTS = ("X", "y", "sample_weight", "offset")
 _FAN_IN = 8
@@ -85,6 +81,12 @@ class TaskGraph:
         self._constants = {name: values[name] for name in values.keys() - lazy.keys()}
         self._include(lazy, optimize)
         self.count = len(self._keys["X"])
+        # Each block with a pandas index, until the first round has compared them.
+        self._indexed: dict[str, list[Any]] = {
+            name: list(map(TaskRef, self._keys[name])) if name in lazy else [value]
+            for name, value in values.items()
+            if hasattr(type(value), "to_dask_array" if name in lazy else "iloc")
+        }
         for name, value in list(self._constants.items()):
             if count_rows(value) is not None:
                 self._include({name: self._spread(name, self._constants.pop(name))}, False)
@@ -189,9 +191,20 @@ class TaskGraph:
 
     def _compute(self, tasks: list[Any]) -> Any:
         """The result of the last task, on the scheduler that the caller has set."""
-        graph = self.graph | {task.key: task for task in tasks}
+        indexed, job = self._indexed if len(self._indexed) > 1 else {}, new_name("order")
+        wanted = tasks[-1:] + [
+            Task((job, at), order_of, block)
+            if isinstance(block, TaskRef)
+            else DataNode((job, at), order_of(block))
+            for at, block in enumerate(chain(*indexed.values()))
+        ]
+        last = Task(job, _tuple, *(task.ref() for task in wanted))
+        graph = self.graph | {task.key: task for task in (*tasks, *wanted, last)}
         self.reads += 1
-        return Delayed(tasks[-1].key, graph).compute(**self._options)
+        found = iter(Delayed(job, graph).compute(**self._options))
+        result, self._indexed = next(found), {}
+        require_same_order({name: [next(found) for _ in each] for name, each in indexed.items()})
+        return result
 
     def fold(
         self, function: Callable[..., T | None], add: Callable[[T, T], T], notes: Sequence[Any]

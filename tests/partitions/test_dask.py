@@ -202,6 +202,24 @@ def test_one_value_that_is_drawn_anew_is_noticed():
     assert flr.fit(filled.persist(), labels).converged
 
 
+def test_an_index_in_another_order_is_refused():
+    rows = FRAME.sample(frac=1, random_state=0)
+    y = pd.Series(Y)[rows.index]
+    resorted, kept = (dd.from_pandas(rows, 3, sort=sort) for sort in (True, False))
+    lazy_y, model = dd.from_pandas(y, 5, sort=False), flr.fit(FRAME, Y)
+    for call in (
+        lambda: flr.fit(resorted, y),
+        lambda: flr.fit(resorted, lazy_y),
+        lambda: flr.fit(resorted, Y, sample_weight=y + 1),
+        lambda: flr.fit(FRAME, lazy_y),
+        lambda: model.predict(resorted, offset=y),
+    ):
+        with pytest.raises(ValueError, match="index holds the labels of X's rows in another order"):
+            call()
+    for labels in y, lazy_y, y.set_axis(y.index.sort_values() + 1):
+        assert_same(flr.fit(kept, labels), model)
+
+
 def block(number):
     case = make_case(100_000, 14, seed=0)
     return np.column_stack((np.roll(case.X, number, axis=0), np.roll(case.y, number)))
