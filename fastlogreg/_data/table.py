@@ -28,7 +28,8 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 ROW_COST = 8
 # A task is at most this long, so that Ctrl-C is seen soon.
 _TASK_ELEMENTS = 2**23
-_TASKS_PER_THREAD = 4
+# More tasks level the threads, but their Python contends for the GIL unless they are long.
+_TASKS_PER_THREAD, _SHARE_ELEMENTS = 4, 2**21
 # Rows in a task that converts a vector over them; the copy stays in cache.
 _CONVERTED_ROWS = 2**15
 # Rows in a task that sweeps them more than once, or works on the result, while they are in cache.
@@ -125,13 +126,12 @@ class Table(ABC):
         if last - first <= chunk:
             return run(slice(first, last))[0]
         threads = self.threads(cost) if rows is None else 1
-        tasks = 1 if threads == 1 else threads * _TASKS_PER_THREAD
-        span = chunk * max(1, min(-((first - last) // (chunk * tasks)), longest // chunk))
-        parts = parallel_map(
-            lambda index: run(slice(first + index * span, min(first + (index + 1) * span, last))),
-            -((first - last) // span),
-            threads,
-        )
+        chunks = -((first - last) // chunk)
+        shares = min(_TASKS_PER_THREAD, 1 + self.n_rows * self.row_cost * cost // _SHARE_ELEMENTS)
+        tasks = max(1 if threads == 1 else threads * shares, -(-chunks // max(1, longest // chunk)))
+        tasks = min(chunks, tasks + -tasks % threads)
+        ends = [min(last, first + chunks * index // tasks * chunk) for index in range(tasks + 1)]
+        parts = parallel_map(lambda index: run(slice(*ends[index : index + 2])), tasks, threads)
         total = np.zeros(parts[0].shape[1])
         for sums in parts:
             add_chunks(sums, total)
