@@ -26,7 +26,7 @@ def is_frame(value: Any) -> bool:
 def _pandas_index(value: Any) -> Any:
     if hasattr(value.__class__, "to_dask_array"):
         # A Dask series beside an X in memory is computed anyway. A frame must not be.
-        return None if is_frame(value) else value.index.compute()
+        return value.index.compute() if value.ndim == 1 else None
     return value.index if hasattr(value.__class__, "iloc") else None
 
 
