@@ -9,7 +9,7 @@ import numpy as np
 
 from .._data.protocol import SelectableData
 from .._kernels.coordinates import MOMENTUM, NEAR, STATE_ROWS, STEPS, descend
-from .._types import Floats
+from .._types import Array, Floats
 from .objective import Point
 from .penalty import Penalty
 
@@ -19,6 +19,8 @@ from .penalty import Penalty
 _FORCING, _LAST_FORCING = (0.02, 0.1), 1e-4
 # Sweeps between two looks at the parameters that were passed over.
 _ROUND, _MAX_SWEEPS = 10, 1000
+# A step that gains under this share of the objective leaves the curvatures much as they were.
+_SHORT_STEP = 0.02
 # In rows' worth of curvature, and typical margins: they bound steps where all rows have saturated.
 _DAMPING, _TRUSTED_MOVE = 1e-14, 1e3
 
@@ -33,9 +35,7 @@ class ColumnModel:
         self._state = np.zeros((STATE_ROWS, len(data.columns.scale)))
         self._moves = np.zeros((STEPS, data.n_outputs + (data.n_outputs > 1), data.n_rows))
         self._scale = np.where(data.features.scale > 0, data.features.scale, 1.0)
-        # Dense columns tend to be alike, and slow a descent in any fixed order. Sparse ones are too
-        # short to be read out of turn.
-        self._shuffler = None if data.sparse else np.random.default_rng(0)
+        self._random = np.random.default_rng(0).random
 
     def refine(self) -> None:
         pass
@@ -71,11 +71,9 @@ class ColumnModel:
         while not solved and len(gains) <= _MAX_SWEEPS:
             order = np.flatnonzero(near | (values != 0) | (state[MOMENTUM] != 0))
             for _ in range(_ROUND):
-                if self._shuffler:
-                    output, column = np.divmod(order, penalty.width)
-                    order = order[
-                        np.argsort(output + self._shuffler.random(len(order)) * (column > 0))
-                    ]
+                # Dense columns tend to be alike, and slow a descent in any fixed order. Sparse ones
+                # are too short to be read out of turn.
+                order = order if self._data.sparse else self._shuffled(order)
                 kept, gain = descend(*model, order, state, moves)
                 order = order[:kept]
                 gains.append(gains[-1] + gain)
@@ -85,11 +83,19 @@ class ColumnModel:
                 gains[-1] += _level(values, penalty)
         self.passes = len(gains) - 1
         self._data.count_passes(self.passes)
-        target, step = values.copy(), (values - start).reshape(-1, penalty.width)
+        step = values - start
         # What was slow to settle will be so again, so the next descent starts out along this step.
-        state[MOMENTUM], self._moves[1], self._moves[0] = step.ravel(), self._moves[0], 0.0
-        target[:: penalty.width] -= np.einsum("kj,j->k", step, self._center)
+        # Saturated rows' moves are mere rounding, which a long step could bring to life.
+        short = gains[-1] <= _SHORT_STEP * point.value
+        state[MOMENTUM], self._moves[1] = (step, self._moves[0]) if short else (0.0, 0.0)
+        target, self._moves[0] = values.copy(), 0.0
+        target[:: penalty.width] -= np.einsum("kj,j", step.reshape(-1, penalty.width), self._center)
         return target, gains[-1]
+
+    def _shuffled(self, order: Array) -> Array:
+        """Within each class, behind its intercept."""
+        output, column = np.divmod(order, len(self._center))
+        return order[np.argsort(output + self._random(len(order)) * (column > 0))]
 
 
 def _is_solved(gains: list[float], value: float, enough: float) -> bool:

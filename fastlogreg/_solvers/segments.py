@@ -88,7 +88,8 @@ def _solve_small(
     # The loss is level where all classes move together, so rounding must not be followed there.
     damping = DAMPING * PRECISION[np.float64] * (_CLASS_DAMPING if many else 1)
     patience = _PATIENCE[0] + _PATIENCE[1] * _likely_size(start)
-    allowed = limits.tol / SAFETY, 2 * SLOPE_ALLOWANCE * limits.tol
+    # The Hessian may be several points old, which calls for twice the safety.
+    allowed = limits.tol / (2 * SAFETY), 2 * SLOPE_ALLOWANCE * limits.tol
     path = np.zeros((1 + len(penalties), size))
     path[0], by_class = start, path.reshape(len(path), data.n_outputs, -1)
     by_class[0, :, 0] += (by_class[0] * columns.center).sum(axis=1)
