@@ -143,9 +143,9 @@ def _lasso_peers(task, options):
     if plain and options.adelie and not data.is_sparse:
         for threads in sorted({1, default_threads()}):
             peers[f"adelie on {threads}"] = partial(_adelie, options.adelie, threads, task), 1e-7
-    if not data.is_sparse:  # on text it often fails to converge
+    if not data.is_sparse or data.n_classes > 2:  # on two-class text it may fail to converge
         peers["glmnet"] = partial(_clocked, _glmnet, task), 1e-8
-    if data.n_classes > 2 and single:
+    if data.n_classes > 2 and single and not data.is_sparse:  # on text it takes minutes
         peers["saga"] = partial(_clocked, _saga, task), 1e-3
     small = datasets.Data(data.X[:200], np.arange(len(data.y[:200])) % 2)
     for name, fit, suits in ("skglm", _skglm, plain), ("glum", _glum, data.n_classes == 2):
