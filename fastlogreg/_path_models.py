@@ -27,9 +27,8 @@ class PathModels(Sequence[Model]):
         self.values = np.zeros((len(pieces), *pieces[-1][2].shape))
         while pieces:  # each is freed once it is copied
             at, used, values = pieces.pop()
-            self.values[at, slice(None) if used is self.used else self.used.searchsorted(used)] = (
-                values
-            )
+            places = slice(None) if used is self.used else self.used.searchsorted(used)
+            self.values[at, places] = values
         self.intercepts = np.array([self._fields[at]["intercept"] for at in range(len(self))])
 
     def coefs(self, run: slice) -> Floats:

@@ -47,6 +47,15 @@ def test_screening_misses_no_column(shape, order):
     assert np.array_equal(path.coefs, flr.fit_path(X, y, strengths=40, n_threads=1).coefs)
 
 
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
+@pytest.mark.parametrize("shape", [(60, 15, 2), (50, 700, 2), (60, 15, 4), (50, 700, 3)])
+def test_an_old_hessian_does_not_end_a_point_early(shape, l1_ratio):
+    X, y = rows(*shape)
+    strengths = 10 * np.cumprod([1, 0.9, 0.999, 0.03, 0.999, 0.95, 0.3, 0.999])
+    path = flr.fit_path(X, y, l1_ratio=l1_ratio, strengths=strengths)
+    assert_near_optima(X, y, path, range(1, 8))
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
     "options",

@@ -15,7 +15,7 @@ from .penalty import LASSO, RIDGE, UPPER, best_value, fall, is_inside, room, str
 from .simd import lane, lane_sums, load, opaque, prefetch, store, zeros
 from .tile import LANES, multiply_add
 
-# The rows of `state`, which has a column for each parameter. The caller fills the first four.
+# The rows of `state`, which has a column for each parameter. The last three start at zero.
 VALUE, START, GRADIENT, DAMPING, MOMENTUM, _SWEPT, _SUM, _OWN = range(8)
 STATE_ROWS = 8
 # `moves` stacks those of the step so far, of the momentum, of the last sweep and of a trial.
@@ -30,6 +30,7 @@ _AHEAD, _CACHED_ROWS = 24, 2**15
 _LEAST_VARIANCE = 1e-12
 # Two steps whose angle has a squared sine under this are taken for one.
 _PARALLEL = 1e-8
+# An extrapolation that kinks spoil is shortened and tried again.
 _TRIALS, _SHRINK = 3, 0.3
 
 
@@ -269,7 +270,7 @@ def descend(
     """Minimise in each parameter of `order` in turn, then extrapolate.
 
     `order` has the classes in turn, each with its intercept first. Those still worth a visit move
-    to its front. `curvatures` is weights * (1 - chances). Returns that count, and the gain.
+    to its front; it returns their count, and the gain. `curvatures` is weights * (1 - chances).
     """
     model, penalty = (columns, weights, chances, curvatures), (terms, l1, l2)
     height = len(moves) // STEPS

@@ -43,6 +43,7 @@ _SMALL_PASS = 600e3
 _CHOSEN_MULTIPLE, _CHOSEN_SPARE = 1.5, 24
 # A Hessian costs as much as this many corrections, and this many more for each of its parameters.
 _PATIENCE = 3, 0.05
+# The loss is level where all classes move together, so rounding must not be followed there.
 _CLASS_DAMPING = 100
 _MAX_STEPS, _PANEL_ROWS = 16, 128
 _NO_GRADIENT = np.empty(0)
@@ -58,6 +59,10 @@ def _likely_size(parameters: Floats) -> int:
     return min(size, len(parameters))
 
 
+def _is_small(data: Data, share: float = 1.0) -> bool:
+    return _hessian_cycles(data, len(data.columns.scale)) <= share * _SMALL_HESSIAN
+
+
 def _is_wide(data: Data) -> bool:
     many_columns = data.n_rows <= min(_MOST_ROWS, data.n_features)
     return data.n_outputs == 1 and not data.sparse and many_columns
@@ -65,15 +70,14 @@ def _is_wide(data: Data) -> bool:
 
 def _stays_whole(data: Data) -> bool:
     """Whether the compiled loop should sweep all the columns."""
-    small = _hessian_cycles(data, len(data.columns.scale)) <= _SMALL_HESSIAN
-    return small or (data.pass_cycles() <= _SMALL_PASS and not (data.sparse or _is_wide(data)))
+    quick = data.pass_cycles() <= _SMALL_PASS and not (data.sparse or _is_wide(data))
+    return quick or _is_small(data)
 
 
 def suits_segments(data: Data, penalties: Sequence[Penalty], tol: float) -> bool:
     if len(penalties[-1].loose_features()) or tol < 1e3 * ROUNDING:
         return False
-    small = _hessian_cycles(data, len(data.columns.scale)) <= _SMALL_HESSIAN
-    return small or (penalties[-1].l1 > 0 and (_stays_whole(data) or _is_wide(data)))
+    return _is_small(data) or (penalties[-1].l1 > 0 and (_stays_whole(data) or _is_wide(data)))
 
 
 def _solve_small(
@@ -85,7 +89,6 @@ def _solve_small(
     room = 1 + bisect.bisect(range(1, size), _SMALL_HESSIAN, key=partial(_hessian_cycles, data))
     width, stride = padded_widths(room, np.float64)
     class_height = (2 * (columns.width + BLOCK) + EXTRA_ROWS) * many
-    # The loss is level where all classes move together, so rounding must not be followed there.
     damping = DAMPING * PRECISION[np.float64] * (_CLASS_DAMPING if many else 1)
     patience = _PATIENCE[0] + _PATIENCE[1] * _likely_size(start)
     # The Hessian may be several points old, which calls for twice the safety.
@@ -136,8 +139,7 @@ def _solve_small(
 
 def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
     """One fit to rounding, if it is small and needs no more than plain Newton steps."""
-    small = _hessian_cycles(data, len(data.columns.scale)) <= _ONE_FIT_SHARE * _SMALL_HESSIAN
-    if not small or len(penalty.loose_features()):
+    if not _is_small(data, _ONE_FIT_SHARE) or len(penalty.loose_features()):
         return None
     start = penalty.feasible(data.null_model()[0], data.columns)
     solved = _solve_small(data, [penalty], start, Limits(NEARLY_POLISHED, max_iter))
