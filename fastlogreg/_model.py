@@ -164,14 +164,11 @@ class Model:
             )
         offsets = optional_offsets(offset, n_rows, outputs)
         if is_csc(matrix):
-            if (
-                n_rows > 1
-                and (margins := csc_margins(matrix, coef, offsets, n_threads)) is not None
-            ):
-                # The rest is the work of a model with no features.
-                matrix, coef, offsets = np.empty((n_rows, 0)), coef[..., :0], margins
-            else:
+            margins = csc_margins(matrix, coef, offsets, n_threads) if n_rows > 1 else None
+            if margins is None:
                 matrix = as_csr(matrix)
+            else:  # the rest is the work of a model with no features
+                matrix, coef, offsets = np.empty((n_rows, 0)), coef[..., :0], margins
         if n_rows == 1 and (row := self._one_row(matrix, coef, offsets, mode)) is not None:
             return self._labels(row) if labels else row
         by_class = not labels and (outputs > 1 or mode != MARGINS)
