@@ -138,11 +138,12 @@ def test_prediction_never_copies_a_tall_frame(kind, n_classes, make_model, monke
     assert_allclose(
         model.predict_proba(frame, offset=offset), model.predict_proba(X, offset=offset)
     )
+    expected = model.predict(X)  # also loads its kernels, which would count
     tracemalloc.start()
     labels = model.predict(frame, n_threads=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert_array_equal(labels, model.predict(X))
+    assert_array_equal(labels, expected)
     assert peak < 0.2 * X.nbytes
 
 
