@@ -93,9 +93,8 @@ def warmup() -> None:
     generator = np.random.default_rng(0)
     for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
         # Correlated, or the diagonal would serve them all.
-        values = generator.standard_normal((n_rows, n_features)) + generator.normal(
-            size=(n_rows, 1)
-        )
+        values = generator.standard_normal((n_rows, n_features))
+        values += generator.standard_normal((n_rows, 1))
         y = generator.random(n_rows) < sigmoid(values[:, 0])
         rows = (values + center).astype(dtype)
         _call_each(rows, y)
@@ -107,6 +106,7 @@ def warmup() -> None:
     _warm_lasso(generator)
     rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
     infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])
+    infer(rows[:, [0, 0]], y, n_threads=1)  # collinear columns take the general route
 
     for dtype, index_type, (n_rows, n_features, share, classes, center) in itertools.product(
         _FLOATS, _INDICES, _SPARSE_PROBLEMS

@@ -71,7 +71,8 @@ class DenseTable(Table):
     def _readable(self, rows: slice | Array) -> Array:
         """A converted copy of those rows, oriented like the table."""
         values = self.X[rows]
-        return np.ascontiguousarray(values.T if self._transposed else values, self.dtype)
+        dtype = np.float32 if values.itemsize <= 2 else self.dtype  # exact, and half the bytes
+        return np.ascontiguousarray(values.T if self._transposed else values, dtype)
 
     def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
         table, skipped = (
