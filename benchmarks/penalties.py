@@ -155,11 +155,11 @@ def _lasso_peers(task, options):
     return peers
 
 
-def _path(make, min_ratio, options):
+def _path(make, min_ratio, options, l1_ratio=1.0):
     data = make()
-    ours = partial(flr.fit_path, data.X, data.y, min_ratio=min_ratio)
+    ours = partial(flr.fit_path, data.X, data.y, l1_ratio=l1_ratio, min_ratio=min_ratio)
     path, tight = ours(), ours(tol=1e-11)
-    task = Task(data, path.strengths)
+    task = Task(data, path.strengths, l1_ratio)
     gaps = task.gaps_from(tight.coefs, tight.intercepts)
     return ours, (path.coefs, path.intercepts), gaps, _lasso_peers(task, options)
 
@@ -230,6 +230,11 @@ TUNED = {
     "path-golub": _on(_path, datasets.golub, at=1e-2),
     "path-70x4300": _on(_path, _dense, 70, 4300, at=1e-2),
     "path-260x11000": _on(_path, _dense, 260, 11_000, at=1e-2),
+    "path-100x20-weak": _on(_path, _weak, 100, 20, at=1e-3),
+    "path-1000x1000-weak": _on(_path, _weak, 1000, 1000, at=2e-2),
+    "path-80x3000-elastic": _on(_path, _weak, 80, 3000, at=1e-2, l1_ratio=0.3),
+    "path-100x2000-4-classes": _on(_path, _classes, 100, 2000, 4, at=5e-2),
+    "fit-150x4-3-classes": _on(_fit, _classes, 150, 4, 3, at=0.02),
     "path-sms": _on(_path, datasets.sms_spam, at=1e-2),
     "path-2000x40-5-classes": _on(_path, _classes, 2000, 40, 5, at=1e-3),
     "text-0.1": _on(_fit, _text, 300_000, 100_000, 60, at=0.1),
