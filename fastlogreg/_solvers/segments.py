@@ -148,11 +148,14 @@ def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
 
 def _solve(data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits) -> list[Traced]:
     """The first of the points, if not all."""
+    solved = []
     if _hessian_cycles(data, _likely_size(start)) <= _SMALL_HESSIAN:
-        if solved := _solve_small(data, penalties, start, limits):
-            return solved
-        penalties = penalties[:1]
-    return list(point_by_point(data, penalties, Objective(data, 0.0).at(start), limits))
+        solved = _solve_small(data, penalties, start, limits)
+    # One hard point may stop the compiled loop. If it can run out of room, it would stop again.
+    if rest := penalties[len(solved) :][: 1 if _is_small(data) else None]:
+        point = Objective(data, 0.0).at(solved[-1][0].point.parameters if solved else start)
+        solved += point_by_point(data, rest, point, limits)
+    return solved
 
 
 def in_segments(
