@@ -76,6 +76,17 @@ def test_the_top_is_the_least_strength_that_zeroes_all(classes, options):
     assert penalised[1].any()
 
 
+def test_an_outlier_that_ties_the_classes_together_does_not_end_a_descent_early():
+    X, y, options = problem(420, shapes=((40, 3), (300, 12), (30, 80), (60, 600), (25, 8)))
+    rng = np.random.default_rng(420)
+    X[rng.integers(60), rng.integers(600)] = 10 ** rng.uniform(2, 9)
+    del options["l1"]
+    steps = rng.choice([1, 0.999, 0.9, 0.7, 0.3, 0.03], 8)
+    strengths = options.pop("l2") * 30 * np.cumprod(steps)
+    path = flr.fit_path(X, y, l1_ratio=0, strengths=strengths, **options)
+    assert_near_optima(X, y, path, [7], **options)
+
+
 def test_the_strengths():
     X, y = rows()
     top = np.abs(X.T @ (y - y.mean())).max()

@@ -24,6 +24,8 @@ _LONE_SPARSE_SHARE = 0.15
 # Up to this size, a dense path repays a matrix, and one takes over any fit once a step without it
 # has cost as much.
 _BEARABLE_MATRIX, _PASS_OVERHEAD = 2048, 50e3
+# A descent that has needed more passes than this may hide a slow gain behind the next quick one.
+_TRUSTED_PASSES = 150
 # The gap is taken to be at most this many times what the model expects to gain.
 SAFETY = 4.0
 # Slow gains shrink the allowed one, down to this share.
@@ -56,11 +58,11 @@ def prefers_matrix(data: Data, *, lasting: bool = False) -> bool:
 
 
 def _passes_for_matrix(data: Data) -> float:
-    """What an exact matrix and its factor would cost."""
+    """After a step of this many, an exact matrix and its factor are worth their cost."""
     if (size := len(data.columns.scale)) > _BEARABLE_MATRIX:
         return math.inf
     cycles = data.n_rows * data.hessian_row_cycles(True) + size**2 * (size / 40 + 30)
-    return cycles / (data.pass_cycles() + _PASS_OVERHEAD)
+    return min(_TRUSTED_PASSES, cycles / (data.pass_cycles() + _PASS_OVERHEAD))
 
 
 class ProximalNewton:
