@@ -107,23 +107,18 @@ class Problem:
                 parameters -= parameters.mean(axis=0)
         return parameters.ravel()
 
-    def _in_caller_units(
-        self, parameters: Floats, coef: Floats | None = None
-    ) -> tuple[Floats, Any]:
-        data, shift = self.data, self.data.shift
-        if coef is None:
-            # By feature, as prediction reads it.
-            coef = np.empty((data.n_outputs, data.n_features)[data.n_outputs == 1 :], order="F")
-        if data.n_outputs == 1:
-            coef[:] = parameters[1:]
-            return coef, float(parameters[0] - dot(shift, parameters))
+    def _in_caller_units(self, parameters: Floats) -> tuple[Floats, Any]:
+        shift = self.data.shift
+        if self.data.n_outputs == 1:
+            return parameters[1:].copy(), float(parameters[0] - dot(shift, parameters))
         by_class = parameters.reshape(-1, len(shift))
         # Only differences between classes matter. As in scikit-learn, the classes sum to zero.
         with np.errstate(all="ignore"):
             if self.levels_classes:
                 by_class = by_class - by_class.mean(axis=0)
-            coef[:], intercepts = by_class[:, 1:], by_class[:, 0] - (by_class * shift).sum(axis=1)
-            return coef, intercepts - intercepts.mean()
+            intercepts = by_class[:, 0] - (by_class * shift).sum(axis=1)
+            # By feature, as prediction reads it.
+            return by_class[:, 1:].copy("F"), intercepts - intercepts.mean()
 
     def monitor(self, point: Point) -> StopReason | None:
         iteration = len(self.history)
@@ -139,8 +134,8 @@ class Problem:
                 return "callback"
         return "max_iter" if iteration >= self.max_iter else None
 
-    def model(self, result: Result, coef: Floats | None = None) -> Model:
-        """End a fit, and make ready for another. `coef` is where to write its coefficients.
+    def model(self, result: Result) -> Model:
+        """End a fit, and make ready for another.
 
         If it falls short, a warning goes to the public function's caller.
         """
@@ -149,7 +144,7 @@ class Problem:
         n_iter = len(history) - 1
         if warning := warning_for(result, self.data.features.scale, self.feature_names, n_iter):
             warn(warning, stacklevel=3)
-        coef, intercept = self._in_caller_units(result.point.parameters, coef)
+        coef, intercept = self._in_caller_units(result.point.parameters)
         return Model(
             coef=coef,
             intercept=intercept,
