@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -36,10 +37,28 @@ class OverwrittenError(Exception):
     """The iterator may have written over a batch that was not yet done with."""
 
 
+class Addresses:
+    """Where batches began in memory. Probes can miss a refill, as when most rows are zero."""
+
+    def __init__(self) -> None:
+        self._owners: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def reused(self, arrays: Iterable[Array | None]) -> bool:
+        """Note a batch, and say whether it lies on an earlier one that has not been freed."""
+        own = {
+            each.ctypes.data: owner_of(each) for each in arrays if each is not None and each.size
+        }
+        found = any(address in self._owners for address in own)
+        self._owners.update(own)
+        return found
+
+
+def _arrays(X: Any) -> tuple[Array, ...]:
+    return (X,) if type(X) is np.ndarray else (X.indptr, X.indices, X.data)
+
+
 def _probe(X: Any) -> bytes:
-    if type(X) is not np.ndarray:
-        return _probe(X.indptr) + _probe(X.indices) + _probe(X.data)
-    return X[:: 1 + len(X) // _PROBED_ROWS].tobytes()
+    return b"".join([each[:: 1 + len(each) // _PROBED_ROWS].tobytes() for each in _arrays(X)])
 
 
 @dataclass(slots=True)
@@ -120,9 +139,11 @@ def _kept(values: Any, leading: Any, copies: bool) -> Any:
     return values.copy("K") if copies or pins else values
 
 
-def _hold(member: Group, leading: Given, refills: bool, first: bool) -> None:
+def _hold(member: Group, leading: Given, refills: bool, used: Addresses | None) -> None:
     """Make it fit to be kept while the iterator goes on."""
-    own = member.given
+    own, first = member.given, used is not None
+    if used and not refills and used.reused((*_arrays(own.X), own.y, own.sample_weight)):
+        raise OverwrittenError
     own.X = _kept(own.X, leading.X, refills)
     member.probe = None if refills else _probe(own.X)
     # A few rows would not show that labels were overwritten. On later reads, the fingerprint does.
@@ -155,8 +176,10 @@ def _joined(members: list[Group], n_values: float) -> Group:
     return Group(name, Given(X, None), first.names, None, members)
 
 
-def in_groups(batches: Iterable[tuple[str, Given]], refills: bool, first: bool) -> Iterator[Group]:
-    """If the iterator `refills` its buffers, the batches are copied."""
+def in_groups(
+    batches: Iterable[tuple[str, Given]], refills: bool, used: Addresses | None
+) -> Iterator[Group]:
+    """If the iterator `refills` its buffers, the batches are copied. A first read has `used`."""
     members: list[Group] = []
     kind, held, room, seen = None, 0.0, 0.0, 0.0
     for name, given in batches:
@@ -173,7 +196,7 @@ def in_groups(batches: Iterable[tuple[str, Given]], refills: bool, first: bool) 
             if not members:
                 kind, held, room = own, 0.0, min(_GROUP_VALUES, seen / 2)
             members.append(member)
-            _hold(member, members[0].given, refills, first)
+            _hold(member, members[0].given, refills, used)
             held += count
         seen += count
     if members:

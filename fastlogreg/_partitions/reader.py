@@ -20,7 +20,7 @@ from .._storages import Given
 from .._threads import parallel_map
 from .._types import Array
 from .batch import Batch, Fingerprint, Place, T, add_found, count_rows
-from .groups import Group, OverwrittenError, in_groups
+from .groups import Addresses, Group, OverwrittenError, in_groups
 from .opening import Visit
 
 # Summing X costs as much as a pass. Past this many entries in a read, that is skipped for a batch
@@ -78,10 +78,10 @@ class Reader:
         if count < (wanted := self._n_batches):
             raise self._changed(f"ends after {count} of {wanted} batches" if count else "is spent")
 
-    def _placed(self) -> Iterator[tuple[Group, Place, bool]]:
+    def _placed(self, used: Addresses | None) -> Iterator[tuple[Group, Place, bool]]:
         """Each group, and whether the iterator was slow to give it."""
         rows, asked = 0, time.perf_counter()
-        for number, group in enumerate(in_groups(self._counted(), self._refills, self._first)):
+        for number, group in enumerate(in_groups(self._counted(), self._refills, used)):
             if number == len(self._seen) and not self._first:
                 raise self._changed(f"yields other data than the first, in {group.name}")
             rows += (own := count_rows(group.given.X) or 1)
@@ -132,13 +132,13 @@ class Reader:
         pending: list[Future[T | None]] = []
         waiting: list[tuple[Group, Place]] = []
         last: list[Array] = []
-        entries = 0
+        entries, used = 0, Addresses() if self._first else None
 
         def earlier() -> list[T | None]:
             return [pending.pop().result()] if pending else self._side_by_side(visit, waiting)
 
         with ThreadPoolExecutor(1, "fastlogreg") as pool:
-            for group, place, slow in self._placed():
+            for group, place, slow in self._placed(used):
                 X = group.given.X
                 small = self._at_rest(X, place) and math.prod(X.shape) < _SHARED_OUT
                 if small and not pending and self.n_parameters <= _SHARED_PARAMETERS:
@@ -149,14 +149,16 @@ class Reader:
                 with group.blamed(lambda _: None):
                     batch = group.read(self._n_threads)
                 thorough = not self._at_rest(batch.values(), place)
-                if self._first:
+                if used:
                     blocks = blocks_of(batch.values())
                     owners = [weakref.ref(owner_of(block)) for block in blocks]
                     self._seen.append(_Seen(None, owners, entries))
                     arrays = [*blocks, *batch.others()]
-                    self._refills = self._refills or _overlap(arrays, last)
-                    if self._refills and pending:
-                        raise OverwrittenError
+                    if not self._refills:
+                        reused = not group.members and used.reused(arrays)
+                        self._refills = reused or _overlap(arrays, last)
+                        if self._refills and place.number > 1:  # the first is never held
+                            raise OverwrittenError
                     thorough = slow or entries < _ALWAYS_SUMMED
                     # Gathered batches show for themselves whether they were overwritten.
                     last, entries = [] if group.members else arrays, entries + batch.table.n_entries

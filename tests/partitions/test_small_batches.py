@@ -94,6 +94,19 @@ def test_an_iterator_may_reuse_any_of_its_memory(refilled):
 
 
 @each_route
+@pytest.mark.parametrize("buffers", [1, 2, 3, 10])
+def test_a_refill_is_noticed_where_most_rows_are_zero(buffers):
+    rare, ring = X * (np.arange(1200) % 40 == 7)[:, None], np.empty((buffers, 40, 3))
+
+    def make_iterator():
+        for at, rows in enumerate(RUNS):
+            ring[at % buffers] = rare[rows]
+            yield ring[at % buffers], Y[rows] == 1
+
+    assert_same(flr.fit(flr.Batches(make_iterator), l2=1.0), flr.fit(rare, Y == 1, l2=1.0))
+
+
+@each_route
 @pytest.mark.parametrize(
     ("item", "value", "message"),
     [(0, np.inf, "X contains inf"), (1, np.nan, "y must be finite"), (2, -1, "sample_weight")],
@@ -125,7 +138,7 @@ def test_groups_are_bounded_and_slices_are_not_copied(monkeypatch):
     monkeypatch.setattr(groups, "_GROUP_VALUES", 2700)
     monkeypatch.setattr(groups, "_LEAST_BLOCK", 0)
     batches = (("", Given(X[rows], Y[rows])) for rows in RUNS)
-    found = [each.given.X for each in groups.in_groups(batches, False, True)]
+    found = [each.given.X for each in groups.in_groups(batches, False, None)]
     assert [len(each) // 40 for each in found] == [1, 1, 1, 1, 2, 3, 4, 5, 5, 5, 2]
     assert all(np.shares_memory(each, X) for each in found)
     assert_array_equal(np.concatenate(found), X)
