@@ -177,11 +177,11 @@ def text_codes(value: Any, most: int) -> tuple[Array, Array] | None:
     elif series.null_count():
         return None
     else:
-        found = series.unique().to_native()
+        found = (distinct := series.unique()).to_native()
     labels = np.asarray(found)
     if not 2 <= len(labels) <= most or not all(isinstance(label, str) for label in labels):
         return None
     if not by_pandas:
         text, places = series.cast(nw.String), range(len(labels))
-        codes = text.replace_strict(labels.tolist(), places, return_dtype=nw.UInt16).to_numpy()
+        codes = text.replace_strict(distinct.to_list(), places, return_dtype=nw.UInt16).to_numpy()
     return labels, codes

@@ -110,6 +110,13 @@ def require_class_count(classes: Array) -> None:
         raise ValueError(f"y has {len(classes)} classes, and the most is {_MAX_CLASSES}.")
 
 
+def places_among(classes: Array, labels: Array) -> Array:
+    # NumPy's searchsorted misreads StringDType values of over 15 bytes.
+    if "T" in (classes.dtype.kind, labels.dtype.kind):
+        classes, labels = classes.astype(object), labels.astype(object)
+    return classes.searchsorted(labels)
+
+
 def _from_codes(values: Array, codes: PerRow, n_rows: int, n_threads: int | None) -> Encoded:
     """Encode the labels `values[codes]`. The values may repeat, or go unused."""
 
@@ -152,7 +159,7 @@ def _encode(y: Array, n_threads: int | None, proportions: bool) -> Encoded:
     codes = np.empty(len(y), np.uint16)
 
     def mark(rows: slice) -> None:
-        codes[rows] = classes.searchsorted(y[rows])
+        codes[rows] = places_among(classes, y[rows])
 
     map_slices(mark, len(y), _STEP, n_threads, _CODE_COST)
     return _from_codes(classes, codes, len(y), n_threads)

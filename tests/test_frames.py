@@ -316,7 +316,7 @@ def test_labels_keep_their_type(frame_of, mixed, classes, categorical, as_frame)
 
 @pytest.mark.parametrize("categorical", [False, True])
 @pytest.mark.parametrize(
-    "words", [["z", "é"], ["b", "", "B", "a"], ["a"], ["a", "b", None]], ids=repr
+    "words", [["z", "é\0"], ["b", "", "B", "a"], ["a"], ["a", "b", None]], ids=repr
 )
 def test_many_strings_are_encoded_like_few(frame_of, words, categorical, monkeypatch):
     labels = pa.array([*words * 1100, "unused"])

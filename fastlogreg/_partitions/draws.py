@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._data.table import NOTHING
+from .._labels import places_among
 from .._types import Array, Floats
 from .batch import Batch, Place
 
@@ -63,7 +64,7 @@ class Draw:
 
     def thinned(self, classes: Array | None, chances: Floats) -> "Draw":
         """`classes` is None for proportions."""
-        labels = self.y if classes is None else classes.searchsorted(self.y)
+        labels = self.y if classes is None else places_among(classes, self.y)
         lowered = np.minimum(self.chances, _row_chances(chances, labels))
         kept = np.flatnonzero(self.keys < lowered)
         vectors = self.y, self.weights, self.offsets, self.keys, lowered

@@ -14,7 +14,7 @@ from .._data.softmax import SoftmaxData
 from .._data.sparse_table import SparseTable
 from .._data.table import NOTHING, part
 from .._inputs import optional_offsets, require_weights
-from .._labels import combined_weights, require_class_count, weigh_classes
+from .._labels import combined_weights, places_among, require_class_count, weigh_classes
 from .._reading import named_table
 from .._storages import Given, Opened
 from .._types import Array
@@ -45,7 +45,7 @@ class _Encoding:
 
     def part(self, batch: Batch) -> HeldData:
         table, labels, like = batch.table, batch.labels, self.like
-        places, totals = self.classes.searchsorted(batch.classes), np.zeros(len(self.classes))
+        places, totals = places_among(self.classes, batch.classes), np.zeros(len(self.classes))
         if places[-1] != len(places) - 1:
             labels = places.take(labels.astype(np.intp))
         totals[places] = batch.totals(batch.weights)

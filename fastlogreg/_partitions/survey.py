@@ -8,7 +8,7 @@ from .._data.columns import describe_columns, describe_sparse_columns
 from .._data.sparse_table import SparseTable
 from .._data.table import NOTHING, Table
 from .._inputs import optional_offsets, require_finite_offsets, require_weights
-from .._labels import require_class_count
+from .._labels import places_among, require_class_count
 from .._types import Array, Floats, Names
 from .batch import Batch, Place, require_same_names
 from .draws import Draw, class_chances, draw, joined, sample_size
@@ -128,7 +128,7 @@ def add_surveys(first: Survey, second: Survey) -> Survey:
     classes = _united_classes(first, second)
     counts, totals = sums = np.zeros((2, len(classes)))
     for each in (first, second):
-        sums[:, classes.searchsorted(each.classes)] += each.counts, each.totals
+        sums[:, places_among(classes, each.classes)] += each.counts, each.totals
     least, greatest = zip(first.ranges, second.ranges, strict=True)
     both = Survey(
         first.place,

@@ -50,6 +50,13 @@ def test_the_optimum_of_all_rows(held, classes):
     assert_same(flr.fit(flr.Batches(lambda: parts)), expected)
 
 
+def test_long_variable_width_labels():
+    y = np.array([letter * 20 for letter in "abc"], np.dtypes.StringDType())[Y]
+    parts, expected = [(X[rows], y[rows]) for rows in RUNS], flr.fit(X, Y)
+    for model in flr.fit(X, y), flr.fit(flr.Batches(lambda: parts)):
+        assert_allclose(model.coef, expected.coef, atol=1e-4)
+
+
 def test_one_sparse_matrix_with_spare_room_may_be_refilled():
     def make_iterator():
         block = sparse.csr_matrix(np.ones((40, 3)))
