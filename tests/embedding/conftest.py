@@ -36,4 +36,4 @@ def warm(tmp_path_factory):
 @pytest.fixture(scope="session")
 def expected(warm):
     """`threaded_answer()` from an undisturbed process, on one thread."""
-    return warm.run("print(answer(*problem(60_000, 8), n_threads=1))")
+    return warm.run("print(answer(*problem(120_000, 8), n_threads=1))")

@@ -55,7 +55,7 @@ def answer(X, y, n_threads=None, l2=1.0):
 
 def threaded_answer(_=None):
     """The answer to a problem that is large enough to use the pool."""
-    return answer(*problem(60_000, 8), n_threads=2)
+    return answer(*problem(120_000, 8), n_threads=2)
 
 
 def workers():

@@ -146,7 +146,7 @@ def test_a_callbacks_exception_reaches_the_caller_and_the_next_call_works(warm, 
         for method in (flr.fit, flr.gradient_descent):
             for error in (ValueError(), StopIteration(), KeyboardInterrupt()):
                 try:
-                    method(*problem(60_000, 8), n_threads=2, callback=fail)
+                    method(*problem(120_000, 8), n_threads=2, callback=fail)
                 except BaseException as raised:
                     caught.append(raised is error)
         print(sum(caught), np.geterr() == before, threaded_answer())
@@ -158,7 +158,7 @@ def test_a_callbacks_exception_reaches_the_caller_and_the_next_call_works(warm, 
 def test_ten_thousand_fits_leak_nothing(warm):
     script = """
         import gc
-        small, large = problem(100, 3), problem(60_000, 8)
+        small, large = problem(100, 3), problem(120_000, 8)
 
         def held_after(fits):
             for index in range(fits):

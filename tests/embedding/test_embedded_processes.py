@@ -124,7 +124,7 @@ def test_fork_from_a_callback(warm, expected):
             print(succeeds_in_fork(lambda: threaded_answer() == {expected!r}))
             return True
 
-        flr.fit(*problem(60_000, 8), n_threads=2, callback=fork)
+        flr.fit(*problem(120_000, 8), n_threads=2, callback=fork)
     """
     assert warm.run(script) == "True"
 
@@ -135,7 +135,7 @@ def test_joblib(warm, expected, backend):
         from joblib import Parallel, delayed
 
         if __name__ == "__main__":
-            X, y = problem(60_000, 8)  # large enough to arrive as a read-only memory map
+            X, y = problem(120_000, 8)  # large enough to arrive as a read-only memory map
             answer(X, y)
             print(*set(Parallel(2, backend={backend!r})(delayed(answer)(X, y) for _ in range(4))))
     """
