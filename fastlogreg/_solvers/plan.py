@@ -50,6 +50,8 @@ class Plan:
         fewest, most = (count * (1 + n_coefficients(data)) for count in _ROWS_PER_COLUMN)
         affordable = _HESSIAN_PASSES * step_cycles(data) / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
+        # From so few rows, a round Hessian's estimate is worse than its diagonal.
+        self._noisy = affordable < fewest and not self.exact
         self.factors, self._literal = can_factor(data), False
         self._hard = False
         self.blocks = BlockPlan(objective)
@@ -71,11 +73,10 @@ class Plan:
     def starts_factored(self) -> bool:
         if not self.factors or is_wide(self.objective.data):
             return False
-        if (cost := self.cost()) <= _CHEAP_FACTOR:
-            return True
-        if not self.objective.penalised:
-            return not self.blocks.is_round
-        return cost <= DEAR / 2 and not (self.objective.data.sparse or self.blocks.is_round)
+        data, cost = self.objective.data, self.cost()
+        if (self._noisy or cost > _CHEAP_FACTOR) and self.blocks.is_round:
+            return False
+        return not self.objective.penalised or cost <= (_CHEAP_FACTOR if data.sparse else DEAR / 2)
 
     def grow(self, times: float) -> None:
         self.n_rows = int(min(self.objective.data.n_rows, self.n_rows * times))
@@ -141,6 +142,8 @@ class Plan:
         if isinstance(model, MatrixFree):
             near = tenure.fall(1 + int(cost * _NEAR)) < _NEAR
             trial = min(trial, _FAIR_TRIAL) if near else cost
+            if self.blocks.is_round and not self.exact:
+                trial = max(trial, _FAIR_TRIAL)  # its first steps are slow under any Hessian
         if remaining < cost + 1 or tenure.age < max(trial, min(cost, _SPARSE_STEPS) * data.sparse):
             return False
         sampling = 0.0 if self.exact else n_coefficients(data) / self.n_rows
