@@ -9,6 +9,8 @@ from .sparse_table import SparseTable
 from .table import NOTHING, Table, column_label
 
 _PROBE_ROWS, _QUARTILE = 17, 4
+# The probed rows are kept only where X is this many times their size.
+_PROBE_SHARE = 16
 # A column whose probed rows spread less than this may be constant, so it is read further.
 _FLAT = 1e-100
 _SCAN_ELEMENTS = 2**17
@@ -65,7 +67,8 @@ def describe_columns(table: Table, weights: PerRow, fit_intercept: bool) -> Colu
             spread = np.where(spread < _FLAT, whole, spread)
             _scan_flat(table, weights, center, spread)
     columns = _columns(table, center, spread)
-    columns.probe = rows
+    if table.n_rows >= _PROBE_SHARE * _PROBE_ROWS:
+        columns.probe = rows
     return columns
 
 

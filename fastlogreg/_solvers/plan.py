@@ -96,10 +96,10 @@ class Plan:
     def witness(self, point: Point, model: Preconditioner) -> Preconditioner:
         """What to bound the gap with. Without a penalty, only a factor gives a proof."""
         data = self.objective.data
-        if self.objective.penalised or isinstance(model, Factored) or not self.blocks.is_round:
+        needless = self.objective.penalised or isinstance(model, Factored)
+        if needless or not (self.factors and self.blocks.is_round):
             return model
-        n_rows = _WITNESS_ROWS * (1 + n_coefficients(data))
-        return self.factor(data, point, model, n_rows=n_rows) if self.factors else model
+        return self.factor(data, point, model, n_rows=_WITNESS_ROWS * (1 + n_coefficients(data)))
 
     def factor(
         self,

@@ -81,9 +81,8 @@ class QuasiNewton:
             self.rebuild(2.0 if self.decrement < _SETTLED * value and not blocks else 1.0)
         elif blocks:
             arrived = tenure.fall(tenure.age) > _STALE and tenure.fall(2) < _ARRIVED
-            if (
-                arrived and self.steps_to(wanted) > self.plan.blocks.cost()
-            ) or tenure.age >= _BLOCKS_LIFE:
+            pays = arrived and self.steps_to(wanted) > self.plan.blocks.cost()
+            if pays or tenure.age >= _BLOCKS_LIFE:
                 self._adopt(self.plan.blocks.at(self.point))
 
     def creep(self) -> bool:
