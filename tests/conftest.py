@@ -89,8 +89,3 @@ def python_in_tmp(tmp_path):
         return result
 
     return run
-
-
-def pytest_collection_modifyitems(items):
-    """The longest tests go first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.name != "test_targets.py")
