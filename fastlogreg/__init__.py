@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from ._fit import fit
-from ._functions import log_loss, log_sigmoid, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
+from ._losses import log_loss, loss_and_gradient
 from ._model import Model
 from ._problem import Iteration
+from ._sigmoid import log_sigmoid, sigmoid
 from ._warmup import warmup
 from ._warnings import ConvergenceWarning, SeparationWarning
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from ._data.in_memory import InMemoryData
 from ._folds import Fold, Folds, Splitter
-from ._labels import ClassWeight
 from ._model import Model
+from ._outcomes import ClassWeight
 from ._path import PathTracer, RegularizationPath
 from ._penalties import PenaltyShape, solve_problem
 from ._problem import Bounds, Problem

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ._alignment import require_aligned
 from ._data.device import DeviceBinary, DeviceSoftmax
 from ._data.device_array import DeviceArray
 from ._data.device_table import DeviceSweep, DeviceTable
 from ._data.rows import Outcomes
 from ._data.table import NOTHING
-from ._functions import objective_from, require_outcomes
 from ._gpu import Gpu, gpu_for
 from ._inputs import (
     LEAST_TOTAL_WEIGHT,
@@ -21,13 +21,13 @@ from ._inputs import (
     one_per_row,
     optional_offsets,
     optional_per_row,
-    require_aligned,
     require_finite_offsets,
 )
 from ._kernels.cuda.sweep import LIKELIEST
 from ._kernels.sweep import LOSS, MARGINS, OFFSET_FLAG
-from ._labels import read_outcomes
+from ._losses import objective_from, require_outcomes
 from ._model import Model
+from ._outcomes import read_outcomes
 from ._reading import read_matrix
 from ._storages import Given, Opened
 from ._types import Floats

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._inputs import as_flag, as_number
-from ._labels import ClassWeight
 from ._model import Model
+from ._options import as_flag, as_number
+from ._outcomes import ClassWeight
 from ._problem import Bounds, Callback, Init, Problem
 from ._progress import Progress
-from ._solvers.route import solve
+from ._solvers.smooth.route import solve
 from ._storages import Given, require_in_memory
 from ._types import MatrixLike
 

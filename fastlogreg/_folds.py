@@ -7,11 +7,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from ._alignment import require_aligned
 from ._data.in_memory import InMemoryData
 from ._data.rows import Outcomes, class_sums
 from ._data.table import NOTHING, part
-from ._inputs import as_array, as_count, is_missing, one_per_row, optional_per_row, require_aligned
-from ._labels import class_factors, with_ghosts
+from ._inputs import as_array, is_missing, one_per_row, optional_per_row
+from ._options import as_count
+from ._outcomes import class_factors, with_ghosts
 from ._problem import Problem
 from ._storages import Given
 from ._types import Array, Floats

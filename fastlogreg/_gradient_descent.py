@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.protocol import Data
-from ._inputs import as_flag, as_number
-from ._labels import ClassWeight
 from ._model import Model
+from ._options import as_flag, as_number
+from ._outcomes import ClassWeight
 from ._problem import Callback, Init, Problem
 from ._progress import Progress
 from ._solvers.gradient_descent import descend

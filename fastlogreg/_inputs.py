@@ -1,7 +1,6 @@
-"""Checks on arrays and options, made once at the door."""
+"""Checks on arrays, made once at the door."""
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.table import NOTHING, describe
+from ._options import as_number
 from ._sparse_inputs import as_csr
-from ._types import Array, MatrixLike, Names
+from ._types import Array, MatrixLike
 
 # Up to this many elements are converted once; more are converted a chunk at a time, on each use.
 SMALL_COPY = 2**20
@@ -21,54 +21,6 @@ LEAST_TOTAL_WEIGHT = 1e-200
 def is_frame(value: Any) -> bool:
     # Asking a lazy frame itself for its columns would make it work them out.
     return hasattr(value.__class__, "columns")
-
-
-def _pandas_index(value: Any) -> Any:
-    if hasattr(value.__class__, "to_dask_array"):
-        # A Dask series beside an X in memory is computed anyway. A frame must not be.
-        return value.index.compute() if value.ndim == 1 else None
-    return value.index if hasattr(value.__class__, "iloc") else None
-
-
-def misordered(name: str, other: str, note: str = "") -> ValueError:
-    return ValueError(
-        f"{name}'s index holds the labels of {other} in another order. Reindex {name} to match "
-        f"or, to pair them by position, pass {name}.to_numpy().{note}"
-    )
-
-
-def _require_order(name: str, index: Any, other: str, labels: Any) -> None:
-    if index is None or (len(index), index.nlevels) != (len(labels), labels.nlevels):
-        return
-    if index.equals(labels):
-        return
-    # A subset's index beside a fresh one is common, and hashing both takes as long as a fit.
-    if {index.dtype.kind, labels.dtype.kind} <= {"i", "u"} and index.max() != labels.max():
-        return
-    if index.isin(labels).all() and labels.isin(index).all():
-        raise misordered(name, other)
-
-
-def require_aligned(**per_row: Any) -> None:
-    """Refuse pandas arguments, given by name, whose indexes differ only in their order."""
-    seen: dict[str, Any] = {}
-    for name, value in per_row.items():
-        if value is None or type(value) is np.ndarray or (index := _pandas_index(value)) is None:
-            continue
-        for other, labels in seen.items():
-            _require_order(name, index, f"{other}'s rows", labels)
-        seen[name] = index
-
-
-def require_column_order(name: str, value: Any, names: Names | None) -> None:
-    """The same for a pandas Series with a value for each of X's columns, or a frame of them."""
-    if names and (index := _pandas_index(value)) is not None and value.ndim == 1:
-        given = index.to_flat_index().map(str)
-        _require_order(name, given, "X's columns", type(given)(names))
-    elif names and is_frame(value):
-        own = tuple(map(str, getattr(value, "column_names", None) or value.columns))
-        if own != names and sorted(own) == sorted(names):
-            raise ValueError(f"{name} has X's columns in another order. Reorder them to match.")
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
@@ -222,43 +174,6 @@ def require_weights(weights: Array, total: float) -> None:
         )
     if not total < math.inf:
         raise ValueError("sample_weight is too large: its sum overflows. Rescale it.")
-
-
-def as_number(name: str, value: Any, *, least: float = -math.inf) -> float:
-    if type(value) is not float:
-        if isinstance(value, np.ndarray) and value.size == 1:
-            value = value.item()
-        if isinstance(value, bool) or not isinstance(value, numbers.Real):
-            raise TypeError(f"{name} must be a real number, not {type(value).__name__}.")
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite, but is {describe(value)}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least:g}, but is {value}.")
-    return float(value)
-
-
-def as_ratio(name: str, value: Any) -> float:
-    if (ratio := as_number(name, value, least=0)) > 1:
-        raise ValueError(f"{name} must be at most 1, but is {ratio}.")
-    return ratio
-
-
-def as_count(name: str, value: Any, *, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, but is {value}.")
-    return int(value)
-
-
-def as_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def as_threads(n_threads: int | None) -> int | None:
-    return None if n_threads is None else as_count("n_threads", n_threads, least=1)
 
 
 def as_parameters(

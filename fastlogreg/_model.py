@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._alignment import require_aligned
 from ._data.csc import csc_margins, is_csc
 from ._data.pieces import Pieces
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import Table, part
-from ._inputs import (
-    as_parameters,
-    as_threads,
-    optional_offsets,
-    require_aligned,
-    require_finite_offsets,
-)
+from ._inputs import as_parameters, optional_offsets, require_finite_offsets
 from ._kernels.elementwise import probabilities
 from ._kernels.one_row import likeliest, predict_row
 from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
+from ._options import as_threads
 from ._reading import named_table, read_matrix
 from ._solvers.objective import StopReason
 from ._sparse_inputs import as_csr

@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._data.protocol import Data
-from ._inputs import as_count, as_number, as_ratio, as_real
-from ._labels import ClassWeight
+from ._inputs import as_real
 from ._model import Model
+from ._options import as_count, as_number, as_ratio
+from ._outcomes import ClassWeight
 from ._path_models import PathModels
 from ._penalties import PenaltyShape
 from ._problem import Bounds, Problem
 from ._progress import Progress
+from ._solvers.lasso.path import first_point, follow_path, top_of_path
+from ._solvers.lasso.penalty import Penalty
+from ._solvers.lasso.working_set import Limits
 from ._solvers.objective import Point
-from ._solvers.path import first_point, follow_path, top_of_path
-from ._solvers.penalty import Penalty
-from ._solvers.working_set import Limits
 from ._storages import Given, require_in_memory
 from ._types import Floats, MatrixLike
 from ._warnings import one_of_each, restated

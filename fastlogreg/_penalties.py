@@ -6,15 +6,17 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._alignment import require_column_order
 from ._data.in_memory import InMemoryData
 from ._data.table import describe
-from ._inputs import as_flag, as_real, require_column_order
+from ._inputs import as_real
+from ._options import as_flag
 from ._problem import Bounds, Init, Problem
-from ._solvers.costs import can_factor
+from ._solvers.lasso.path import solve_any
+from ._solvers.lasso.penalty import Penalty
+from ._solvers.lasso.segments import small_optimum
 from ._solvers.objective import Result
-from ._solvers.path import solve_any
-from ._solvers.penalty import Penalty
-from ._solvers.segments import small_optimum
+from ._solvers.smooth.costs import can_factor
 from ._types import Array, Floats
 
 # A deviation under this share of its column's mean is that mean's rounding.

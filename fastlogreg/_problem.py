@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from . import _reading
 from ._data.protocol import Data
-from ._inputs import as_count, as_flag, as_number, as_parameters, as_threads
+from ._inputs import as_parameters
 from ._kernels.penalty import STIFFEST
 from ._kernels.vectors import dot
 from ._model import Model
+from ._options import as_count, as_flag, as_number, as_threads
 from ._solvers.objective import Point, Result, StopReason
 from ._storages import Given, other_storage
 from ._types import Floats

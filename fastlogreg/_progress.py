@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any, Self
 
-from ._inputs import as_flag
+from ._options import as_flag
 
 _DELAY = 2.0
 

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from ._alignment import require_aligned
 from ._data.binary import BinaryData
 from ._data.in_memory import table_for
 from ._data.pieces import Pieces
 from ._data.softmax import SoftmaxData
 from ._data.table import Table, kernel_dtype
-from ._inputs import as_matrix, is_frame, require_aligned
-from ._labels import read_outcomes
+from ._inputs import as_matrix, is_frame
+from ._outcomes import read_outcomes
 from ._storages import Given, Opened
 from ._types import MatrixLike, Names
 

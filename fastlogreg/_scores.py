@@ -9,9 +9,9 @@ from ._data.in_memory import InMemoryData, table_for
 from ._data.selection import select_columns
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import NOTHING, part
-from ._functions import log_loss
 from ._kernels.sweep import MARGINS
 from ._kernels.vectors import dot
+from ._losses import log_loss
 from ._path import RegularizationPath
 from ._path_models import PathModels
 from ._threads import map_slices

@@ -7,9 +7,10 @@ import numpy as np
 
 from ._data.pieces import Pieces
 from ._fit import fit
-from ._functions import log_loss, loss_and_gradient, sigmoid
 from ._gradient_descent import gradient_descent
-from ._solvers.blocks import condensed
+from ._losses import log_loss, loss_and_gradient
+from ._sigmoid import sigmoid
+from ._solvers.smooth.blocks import condensed
 from ._types import Array
 
 _FLOATS: tuple[Any, ...] = (np.float64, np.float32)

@@ -15,8 +15,8 @@ from scipy import optimize, sparse, special, stats
 
 import fastlogreg as flr
 from fastlogreg._data import clusters as cluster_sums
-from fastlogreg._solvers import firth as firth_solver
-from fastlogreg._solvers import small_likelihood
+from fastlogreg._solvers.inference import firth as firth_solver
+from fastlogreg._solvers.inference import small_likelihood
 
 
 def with_ones(X):

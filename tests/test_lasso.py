@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import fastlogreg as flr
-from fastlogreg._solvers import proximal, segments
+from fastlogreg._solvers.lasso import proximal, segments
 
 
 def rows(n_rows=400, n_columns=8, classes=2, seed=0):

@@ -345,7 +345,7 @@ def test_one_hot_fields_save_half_the_passes(monkeypatch, classes, hashed, dtype
     X.data = X.data.astype(dtype)
     model, threaded = (flr.fit(X, y, l2=1.0, n_threads=count, **options) for count in (1, 3))
     assert_array_equal(model.coef, threaded.coef)
-    monkeypatch.setattr("fastlogreg._solvers.block_plan.find_fields", lambda *_: None)
+    monkeypatch.setattr("fastlogreg._solvers.smooth.block_plan.find_fields", lambda *_: None)
     plain = flr.fit(X, y, l2=1.0, **options)
     assert (model.converged, plain.converged) == (True, True)
     assert_allclose(model.objective, plain.objective, rtol=1e-10)

@@ -7,23 +7,24 @@ from typing import Literal, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._alignment import require_aligned
 from .._data.binary import BinaryData
 from .._data.information import from_standard, to_standard
 from .._data.protocol import Data, gain_range
 from .._data.tally import Tally, tally_sums
-from .._inputs import as_flag, require_aligned
+from .._options import as_flag
 from .._problem import Callback, Init, Problem
 from .._progress import Progress
-from .._solvers.costs import can_factor
-from .._solvers.descent import NotConvergedError
-from .._solvers.firth import Firth
-from .._solvers.likelihood import Expansion, Likelihood
+from .._solvers.inference.descent import NotConvergedError
+from .._solvers.inference.firth import Firth
+from .._solvers.inference.likelihood import Expansion, Likelihood
+from .._solvers.inference.profile import Profile
+from .._solvers.inference.sandwich import sandwich_root
+from .._solvers.inference.small_likelihood import FOR_NEWTON, small_likelihood
+from .._solvers.inference.whitening import Whitening
 from .._solvers.objective import Point, Result, StopReason
-from .._solvers.profile import Profile
-from .._solvers.route import solve
-from .._solvers.sandwich import sandwich_root
-from .._solvers.small_likelihood import FOR_NEWTON, small_likelihood
-from .._solvers.whitening import Whitening
+from .._solvers.smooth.costs import can_factor
+from .._solvers.smooth.route import solve
 from .._storages import Given, require_in_memory
 from .._types import Array, Floats, MatrixLike, Names
 from .._warnings import separating_columns

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._alignment import require_aligned
 from .._data.in_memory import table_for
 from .._data.information import squared_lengths
 from .._data.tally import Tally
-from .._functions import sigmoid
-from .._inputs import as_number, as_threads, require_aligned
 from .._matrices import RightFactor, cross_product, symmetric
 from .._model import Model
+from .._options import as_number, as_threads
 from .._reading import read_matrix
-from .._solvers.profile import Profile
+from .._sigmoid import sigmoid
+from .._solvers.inference.profile import Profile
 from .._storages import require_in_memory
 from .._types import Array, Floats, MatrixLike, Names
 from .checks import as_terms

@@ -10,11 +10,10 @@ from typing import Any
 
 from .cholesky import back_substitute
 from .jit import IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
-from .newton import fill
 from .penalty import LASSO, RIDGE, best_value, fall, is_inside, room, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
-from .vectors import add_multiple, dot_from
+from .vectors import add_multiple, dot_from, fill
 
 _LANES = 2 * LANES
 # The rows of `work`. The first marks the face, and lasts from call to call.

@@ -11,10 +11,9 @@ from typing import Any
 from . import pointwise
 from .cholesky import back_substitute, factor_rows
 from .jit import Matrix, MatrixOut, Vector, helper, inner, kernel
-from .newton import fill
 from .simd import add_to, lane, lane_sums, load, load_rows, opaque, store, zeros
 from .tile import LANES, Tile, formula, multiply_add
-from .vectors import add_multiple, dot_from, secant_loop
+from .vectors import add_multiple, dot_from, fill, secant_loop
 
 _factor_rows, _secant_loop = inner(factor_rows), inner(secant_loop)
 

@@ -26,7 +26,7 @@ from .simd import opaque
 from .softmax import BLOCK, PROBABILITIES, softmax_sweep
 from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, sweep
 from .thinning import dual_moves
-from .vectors import add_multiple, add_ridge, dot_from
+from .vectors import add_multiple, add_ridge, dot_from, fill
 
 _sweep, _gather, _add_outer_products = inner(sweep), inner(gather), inner(add_outer_products)
 _factor_rows, _substitute = inner(factor_rows), inner(substitute)
@@ -41,14 +41,6 @@ _NEAR = 1e-7
 _SHORTEST_STEP = 0.1
 _BLUR = 1e-14
 _BLOCK = 128
-
-
-@helper
-def fill(vector: Any, value: float) -> None:
-    at = 0
-    while at < len(vector):
-        vector[at] = value
-        at = opaque(at + 1)
 
 
 @helper

@@ -24,13 +24,13 @@ from .jit import (
     inner,
     kernel,
 )
-from .newton import class_sweep, fill, small_sweep
+from .newton import class_sweep, small_sweep
 from .penalty import LASSO, RIDGE, along_segment, excess_slopes, strength
 from .simd import opaque
 from .softmax import BLOCK, PROBABILITIES
 from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM
 from .tile import LANES
-from .vectors import add_multiple
+from .vectors import add_multiple, fill
 
 _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)

@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from .jit import Matrix, Vector, VectorOut, helper, kernel
+from .jit import (
+    Matrix,
+    Vector,
+    VectorOut,
+    helper,
+    kernel,
+)
 from .simd import lane, lane_sums, load, opaque, store, zeros
 from .tile import LANES, multiply_add
 
@@ -102,3 +108,11 @@ def secant_loop(
         if outward:
             shares[at] = share
         add_multiple(added, at, -share if outward else shares[at] - share, vector, 0, size)
+
+
+@helper
+def fill(vector: Any, value: float) -> None:
+    at = 0
+    while at < len(vector):
+        vector[at] = value
+        at = opaque(at + 1)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._alignment import require_aligned
 from .._data.rows import class_sums
 from .._data.stacked_table import Stack, StackedTable, blocks_of
 from .._data.table import NOTHING, Table, part
-from .._inputs import as_real, optional_per_row, require_aligned
+from .._inputs import as_real, optional_per_row
 from .._labels import read_labels
 from .._reading import named_table, read_matrix
 from .._storages import Given

@@ -12,9 +12,10 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from .._alignment import require_aligned
 from .._data.samples import owner_of
 from .._data.stacked_table import Stack
-from .._inputs import optional_per_row, require_aligned
+from .._inputs import optional_per_row
 from .._labels import as_labels
 from .._reading import read_matrix
 from .._storages import Given

@@ -6,15 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._alignment import require_aligned, require_column_order
 from .._data.table import NOTHING
-from .._functions import loss_and_gradient
-from .._inputs import (
-    as_real,
-    optional_per_row,
-    require_aligned,
-    require_column_order,
-    require_weights,
-)
+from .._inputs import as_real, optional_per_row, require_weights
+from .._losses import loss_and_gradient
 from .._reading import read_matrix
 from .._storages import Given
 from .._types import Floats, Names

@@ -14,7 +14,8 @@ from .._data.softmax import SoftmaxData
 from .._data.sparse_table import SparseTable
 from .._data.table import NOTHING, part
 from .._inputs import optional_offsets, require_weights
-from .._labels import combined_weights, places_among, require_class_count, weigh_classes
+from .._labels import places_among, require_class_count
+from .._outcomes import combined_weights, weigh_classes
 from .._reading import named_table
 from .._storages import Given, Opened
 from .._types import Array

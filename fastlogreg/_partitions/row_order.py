@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs import misordered
+from .._alignment import misordered
 
 _WRAP = 2**64
 

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .. import _warnings
 from .._cpu_limits import default_threads
 from .._fit import fit
-from .._inputs import as_count, as_flag, as_number, is_frame
+from .._inputs import is_frame
 from .._model import Model
+from .._options import as_count, as_flag, as_number
 from .._plain_frames import native_frame
 from .._types import Array, Floats
 from .inputs import checked_rows

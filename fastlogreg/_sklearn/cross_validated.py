@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._cross_validation import fold_paths
 from .._data.in_memory import InMemoryData
 from .._folds import Splitter
-from .._inputs import as_count, as_flag, as_ratio
+from .._options import as_count, as_flag, as_ratio
 from .._path import PathTracer
 from .._penalties import PenaltyShape
 from .._problem import Problem

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.utils.validation import check_is_fitted
 
-from .._inputs import as_flag, as_ratio
+from .._options import as_flag, as_ratio
 from .._warnings import restated
 from .base import LinearClassifier, as_strength, in_own_words, require_choice
 from .inputs import read_training

@@ -8,19 +8,14 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
+from .._alignment import require_aligned
 from .._data.table import NOTHING, part
 from .._fit import fit
 from .._frames import as_frame
-from .._inputs import as_array, is_frame, optional_per_row, require_aligned
-from .._labels import (
-    class_factors,
-    class_totals,
-    combined_weights,
-    read_labels,
-    require_class_count,
-    with_ghosts,
-)
+from .._inputs import as_array, is_frame, optional_per_row
+from .._labels import read_labels, require_class_count
 from .._model import Model
+from .._outcomes import class_factors, class_totals, combined_weights, with_ghosts
 from .._plain_frames import native_frame
 from .._storages import require_in_memory
 from .._types import Array

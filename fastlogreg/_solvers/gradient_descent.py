@@ -8,8 +8,8 @@ from .._kernels.vectors import dot, in_units
 from .._types import Floats
 from .line_search import line_search
 from .objective import Monitor, Objective, Point, Result, StopReason
-from .separation import separates_completely
-from .stopping import judge
+from .smooth.separation import separates_completely
+from .smooth.stopping import judge
 
 # A large rate may throw the cost up for a while and still settle, but not for this many steps.
 _MAX_STEPS_ABOVE_START = 100

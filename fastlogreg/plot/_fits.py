@@ -10,10 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from .._data.in_memory import table_for
-from .._functions import log_sigmoid, sigmoid
-from .._inputs import as_array, as_number, one_per_row
+from .._inputs import as_array, one_per_row
 from .._model import Model
+from .._options import as_number
 from .._reading import read_matrix
+from .._sigmoid import log_sigmoid, sigmoid
 from .._storages import require_in_memory
 from .._types import Array, Floats, MatrixLike
 from ._canvas import COLORS, axes, legend

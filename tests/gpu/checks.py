@@ -22,7 +22,7 @@ from fastlogreg._data import device
 from fastlogreg._data.device_array import DeviceArray
 from fastlogreg._data.protocol import gain_range
 from fastlogreg._kernels.cuda.toolkit import THREADS
-from fastlogreg._solvers import block_plan, costs, plan, route
+from fastlogreg._solvers.smooth import block_plan, costs, plan, route
 from fastlogreg._storages import Given
 
 simulator = sys.modules.get(f"{__package__}.simulator")

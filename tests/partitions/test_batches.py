@@ -91,7 +91,7 @@ def test_columns_that_the_sample_misses(stored, small_sample):
 
 
 def test_separation_that_takes_the_linear_programme(small_sample, monkeypatch):
-    from fastlogreg._solvers import separation
+    from fastlogreg._solvers.smooth import separation
 
     small_sample(100)
     case = make_case(3000, 4)

@@ -1,0 +1,1 @@
+"""Fits with a lasso or bounds, and paths. `path.py` is the way in."""

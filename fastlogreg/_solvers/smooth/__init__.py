@@ -1,0 +1,1 @@
+"""Fits with a ridge or no penalty. `route.py` is the way in."""
