@@ -8,7 +8,7 @@ from ._fit import fit
 from ._gradient_descent import gradient_descent
 from ._losses import log_loss, loss_and_gradient
 from ._model import Model
-from ._problem import Iteration
+from ._run import Iteration
 from ._sigmoid import log_sigmoid, sigmoid
 from ._warmup import warmup
 from ._warnings import ConvergenceWarning, SeparationWarning

@@ -13,9 +13,10 @@ from ._folds import Fold, Folds, Splitter
 from ._model import Model
 from ._outcomes import ClassWeight
 from ._path import PathTracer, RegularizationPath
-from ._penalties import PenaltyShape, solve_problem
+from ._penalties import PenaltyShape, solve_penalised
 from ._problem import Bounds, Problem
 from ._progress import Progress
+from ._run import Run
 from ._scores import SCORES, held_out_scores
 from ._storages import Given, require_in_memory
 from ._types import Floats, MatrixLike
@@ -160,8 +161,7 @@ def fit_cv(
     tracer = PathTracer(l1_ratio, strengths, min_ratio, tol, starts_strong=True)
     given = Given(X, y, sample_weight, class_weight, offset)
     with restated(one_of_each) as warned, Progress(progress, "fit_cv", "fit") as bar:
-        problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
-        problem.on_step = bar.refresh
+        problem = Problem(given, 0.0, fit_intercept, max_iter, n_threads)
         shape = PenaltyShape(problem, penalty_factor, scale_penalty, bounds)
         splitter = Splitter(problem, given, folds, seed)
         path, fold_scores, scores, errors = _search(
@@ -181,8 +181,9 @@ def fit_cv(
                 mean * tracer.l1_ratio, mean * (1 - tracer.l1_ratio)
             )
             tol = problem.default_tol if tol is None else min(tol, problem.default_tol)
-            result = solve_problem(problem, penalty, path.models[chosen], tol)
-        model = problem.model(result)
+            run = Run(problem, bar.refresh, levels_classes=penalty.is_smooth)
+            result = solve_penalised(run, penalty, path.models[chosen], tol)
+        model = run.model(result)
     return CrossValidation(
         model=model,
         strength=strength,

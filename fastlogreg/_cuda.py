@@ -172,7 +172,7 @@ def loss_and_gradient(
     offsets = _offsets(table, given.offset, parameters.size // (1 + table.n_features))
 
     totals, gradient = DeviceSweep(table, LOSS, parameters, labels, weights, offsets).sums()
-    require_outcomes(totals, parameters, labels, weights)
+    require_outcomes(totals, len(gradient), labels, weights)
     gradient = gradient.reshape(parameters.shape)
     return objective_from(totals, gradient, parameters, l2, table, offsets)
 

@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from ._model import Model
 from ._options import as_flag, as_number
 from ._outcomes import ClassWeight
-from ._problem import Bounds, Callback, Init, Problem
+from ._problem import Bounds, Problem
 from ._progress import Progress
+from ._run import Callback, Init, Run, as_callback
 from ._solvers.smooth.route import solve
 from ._storages import Given, require_in_memory
 from ._types import MatrixLike
@@ -70,19 +71,20 @@ def fit(
     }
     for name in filter(shaping.get, shaping):
         require_in_memory(X, name, device, streams=name == "l1")
-    given = Given(X, y, sample_weight, class_weight, offset)
+    given, callback = Given(X, y, sample_weight, class_weight, offset), as_callback(callback)
     with Progress(progress, "fit") as bar:
-        problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
-        problem.on_step, data = bar.advance, problem.data
-        tol = problem.default_tol if tol is None else tol
+        problem = Problem(given, l2, fit_intercept, max_iter, n_threads, device)
+        data, tol = problem.data, problem.default_tol if tol is None else tol
         # A trial step may overflow; the line search then shortens it.
         with np.errstate(all="ignore"):
             if any(shaping.values()):
-                from ._penalties import PenaltyShape, solve_problem
+                from ._penalties import PenaltyShape, solve_penalised
 
                 unit = PenaltyShape(problem, penalty_factor, scale_penalty, bounds).penalty(problem)
                 penalty = unit.at(l1 / data.total_weight, problem.ridge)
-                result = solve_problem(problem, penalty, init, tol)
+                run = Run(problem, bar.advance, callback, levels_classes=penalty.is_smooth)
+                result = solve_penalised(run, penalty, init, tol)
             else:
-                result = solve(data, problem.ridge, problem.start(init), tol, problem.monitor)
-    return problem.model(result)
+                run = Run(problem, bar.advance, callback)
+                result = solve(data, problem.ridge, run.start(init), tol, run.monitor)
+    return run.model(result)

@@ -7,8 +7,9 @@ from ._data.protocol import Data
 from ._model import Model
 from ._options import as_flag, as_number
 from ._outcomes import ClassWeight
-from ._problem import Callback, Init, Problem
+from ._problem import Problem
 from ._progress import Progress
+from ._run import Callback, Init, Run, as_callback
 from ._solvers.gradient_descent import descend
 from ._solvers.objective import Objective
 from ._storages import Given
@@ -64,10 +65,10 @@ def gradient_descent(
             raise ValueError(f"learning_rate must be positive, but is {learning_rate}.")
     standardize, tol = as_flag("standardize", standardize), as_number("tol", tol, least=0)
     given = Given(X, y, sample_weight, class_weight, offset)
-    bar = Progress(progress, "gradient_descent")
-    problem = Problem(given, l2, fit_intercept, max_iter, callback, n_threads, device)
-    problem.on_step = bar.advance
-    data, start = problem.data, problem.start(init, fold_constants=standardize)
+    bar, callback = Progress(progress, "gradient_descent"), as_callback(callback)
+    problem = Problem(given, l2, fit_intercept, max_iter, n_threads, device)
+    run = Run(problem, bar.advance, callback)
+    data, start = problem.data, run.start(init, fold_constants=standardize)
     with bar, np.errstate(all="ignore"):
         if standardize:
             center, scale = _standard_units(data, 0.0 if learning_rate else problem.ridge)
@@ -82,6 +83,6 @@ def gradient_descent(
             learning_rate,
             tol,
             problem.default_tol,
-            problem.monitor,
+            run.monitor,
         )
-    return problem.model(result)
+    return run.model(result)

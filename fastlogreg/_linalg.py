@@ -6,12 +6,14 @@ that count is process-wide: it would slow the host's other threads for the lengt
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ._kernels.cholesky import factor_rows, substitute
 from ._kernels.gram import TILE_BYTES, add_outer_products
+from ._kernels.simd import CACHE_LINE
 from ._threads import parallel_map, threads_for
 from ._types import Array, Floats
 
@@ -23,8 +25,9 @@ _MAX_GROUPS, _GROUPS_BYTES = 64, 2**25
 _PRIVATE_PANEL_BYTES = 2**18  # stays in L2
 _SHARED_PANEL_BYTES = 2**22
 _FILL_ROWS = 128
+_WORTH_ALIGNING = 2**10
 # Multiply-adds that take as long as sweeping one element.
-_PRODUCTS_PER_ELEMENT = 6
+PRODUCTS_PER_ELEMENT = 6
 
 # The relative rounding error of a Gram matrix, by the type of its panel.
 PRECISION = {np.float64: 1e-14, np.float32: 1e-7}
@@ -37,7 +40,7 @@ def _add_strips(
         top = first + index * _STRIP
         add_outer_products(panel, top, min(top + _STRIP, size), subtract, out)
 
-    work = len(panel) * (size - first) ** 2 / 2 / _PRODUCTS_PER_ELEMENT
+    work = len(panel) * (size - first) ** 2 / 2 / PRODUCTS_PER_ELEMENT
     parallel_map(add, -(-(size - first) // _STRIP), threads_for(work, n_threads))
 
 
@@ -98,7 +101,7 @@ def gram(
             add_outer_products(panel, 0, size, False, total)
         return total
 
-    work = count * size * (2 + size / 2 / _PRODUCTS_PER_ELEMENT)
+    work = count * size * (2 + size / 2 / PRODUCTS_PER_ELEMENT)
     total, *others = parallel_map(sum_group, groups, threads_for(work, n_threads))
     for other in others:
         total += other
@@ -148,3 +151,11 @@ class Cholesky:
     def solve_upper(self, vector: Floats) -> None:
         """The second half of `solve`, with U alone."""
         substitute(self.upper, self._slack, *self._units, False, vector)
+
+
+def aligned(make: Callable[[Any], Floats], rows: int, width: int) -> Floats:
+    """A matrix that starts on a cache line, since loads that straddle two are slower."""
+    if rows * width < _WORTH_ALIGNING:
+        return make((rows, width))
+    values = make(rows * width + CACHE_LINE // 8)
+    return np.ndarray((rows, width), np.float64, values, -values.ctypes.data % CACHE_LINE)

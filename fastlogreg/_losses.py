@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from ._alignment import require_aligned, require_column_order
 from ._data.csc import csc_gradient, csc_margins, is_csc
 from ._data.in_memory import table_for
 from ._data.softmax_table import SoftmaxSweep
-from ._data.table import Table
+from ._data.table import Table, kernel_dtype, part
 from ._inputs import (
     LEAST_TOTAL_WEIGHT,
     as_parameters,
@@ -25,22 +25,28 @@ from ._inputs import (
     require_unit_interval,
     require_weights,
 )
+from ._kernels.elementwise import Totals, softmax_rows, sum_losses
+from ._kernels.softmax import LOSS_ALONE, TILE
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, RESIDUALS, WEIGHT_SUM
 from ._kernels.vectors import add_ridge, dot
 from ._options import as_number, as_threads
 from ._reading import named_table, read_matrix
 from ._sparse_inputs import as_csr
 from ._storages import Given, other_storage
+from ._threads import map_slices
 from ._types import Array, Floats, MatrixLike
 
+# Logits in a task. Any converted copy stays in cache.
+_STEP = 2**16
 
-def require_outcomes(totals: Floats, parameters: Floats, y: Any, weights: Any) -> None:
+
+def require_outcomes(totals: Floats | Totals, outputs: int, y: Any, weights: Any) -> None:
     """Name any fault in labels or weights that a sweep's totals show."""
     if totals[RANGE_FLAG] != 0 or not LEAST_TOTAL_WEIGHT <= totals[WEIGHT_SUM] < math.inf:
-        if parameters.ndim == 1:
+        if outputs == 1:
             require_unit_interval(y)
         else:
-            require_class_indices(y, len(parameters))
+            require_class_indices(y, outputs)
         require_weights(weights, totals[WEIGHT_SUM])
 
 
@@ -57,7 +63,7 @@ def _sum_losses(
         totals, gradient = sums[:GRADIENT], sums[GRADIENT:]
     else:
         totals, gradient = SoftmaxSweep(table, mode, parameters, y, weights, offsets).sums(out)
-    require_outcomes(totals, parameters, y, weights)
+    require_outcomes(totals, parameters.size // parameters.shape[-1], y, weights)
     return totals, gradient
 
 
@@ -96,6 +102,22 @@ def _require_class_order(logits: Any) -> None:
         )
 
 
+def _totals_of(margins: Array, labels: Array, weights: Array) -> Totals:
+    outputs = margins.size // len(margins)
+
+    def run(rows: slice) -> Totals:
+        given = part(labels, rows), part(weights, rows)
+        if outputs == 1:
+            return sum_losses(part(margins, rows), *given)
+        table, room = margins[rows], np.empty((2 * outputs, TILE))
+        if table.strides[1] != table.itemsize or table.dtype != kernel_dtype(table):
+            table = np.ascontiguousarray(table, np.float64)
+        return softmax_rows(LOSS_ALONE, table, *given, room, room)
+
+    total, *others = map_slices(run, len(margins), 1 + _STEP // outputs, None, 3 * outputs)
+    return cast("Totals", tuple(map(sum, zip(total, *others, strict=True)))) if others else total
+
+
 def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
     """The weighted mean of log(1 + exp(z)) - y z, for labels y in [0, 1] and `logits` z.
 
@@ -105,23 +127,24 @@ def log_loss(y: ArrayLike, *, logits: ArrayLike, sample_weight: ArrayLike | None
     require_aligned(logits=logits, y=y, sample_weight=sample_weight)
     if is_frame(logits):
         _require_class_order(logits)
-    margins = np.atleast_1d(as_real("logits", logits))
+    margins, labels = as_real("logits", logits), as_real("y", y)
+    if not (margins.ndim and labels.ndim):
+        margins, labels = np.atleast_1d(margins, labels)
     n_rows = len(margins)
     if not n_rows:
         raise ValueError("logits has no rows.")
     if margins.ndim != 2 or margins.shape[1] < 2:
         margins = one_per_row("logits", margins, n_rows)
-    labels = one_per_row("y", np.atleast_1d(as_real("y", y)), n_rows, "logits")
+    labels = one_per_row("y", labels, n_rows, "logits")
     weights = optional_per_row("sample_weight", sample_weight, n_rows, "logits")
-    # A model with no features, whose offsets are the logits.
-    table, intercepts = table_for(np.empty((n_rows, 0)), None), np.zeros((*margins.shape[1:], 1))
-    totals, _ = _sum_losses(table, intercepts, labels, weights, margins)
+    totals = _totals_of(margins, labels, weights)
+    require_outcomes(totals, margins.size // n_rows, labels, weights)
     # A zero weight hides a NaN from the sum.
     if totals[OFFSET_FLAG] != 0 and np.isnan(margins.max()):
         return math.nan
     if totals[OFFSET_FLAG] == 0 and totals[LOSS_SUM] == math.inf:
         raise ValueError("logits or sample_weight is too large: the sum of the losses overflows.")
-    return float(totals[LOSS_SUM]) / float(totals[WEIGHT_SUM])
+    return totals[LOSS_SUM] / totals[WEIGHT_SUM]
 
 
 def loss_and_gradient(

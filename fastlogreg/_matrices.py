@@ -3,14 +3,12 @@
 import numpy as np
 
 from ._kernels.matrices import SPARE_ROWS, STRIP_COLUMNS, add_product, invert_strip
-from ._linalg import Cholesky, gram, padded_widths
+from ._linalg import PRODUCTS_PER_ELEMENT, Cholesky, gram, padded_widths
 from ._threads import map_slices
 from ._types import Array, Floats
 
 # Rows or columns of a product in one task: a whole number of strips of any width.
 _BAND = 96
-# Multiply-adds that take as long as sweeping one element.
-_PRODUCTS_PER_ELEMENT = 6
 
 
 class RightFactor:
@@ -39,14 +37,14 @@ def multiply(
         def across(columns: slice) -> None:
             out[:, columns] = RightFactor(right[:, columns]).after(left)
 
-        map_slices(across, right.shape[1], _BAND, n_threads, left.size // _PRODUCTS_PER_ELEMENT)
+        map_slices(across, right.shape[1], _BAND, n_threads, left.size // PRODUCTS_PER_ELEMENT)
         return out
     factor = RightFactor(right, triangular=triangular)
 
     def down(rows: slice) -> None:
         out[rows] = factor.after(left[rows])
 
-    map_slices(down, len(left), _BAND, n_threads, right.size // _PRODUCTS_PER_ELEMENT)
+    map_slices(down, len(left), _BAND, n_threads, right.size // PRODUCTS_PER_ELEMENT)
     return out
 
 
@@ -87,6 +85,6 @@ def inverse_root(factor: Cholesky, dropped: Array, n_threads: int | None) -> Flo
         invert_strip(factor.upper, size, columns.start, strip)
         root[: columns.stop, columns] = strip[:, : columns.stop - columns.start]
 
-    map_slices(run, size, width, n_threads, size * size // (3 * _PRODUCTS_PER_ELEMENT))
+    map_slices(run, size, width, n_threads, size * size // (3 * PRODUCTS_PER_ELEMENT))
     root[dropped] = 0.0
     return root

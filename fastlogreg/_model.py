@@ -12,11 +12,11 @@ from ._alignment import require_aligned
 from ._data.csc import csc_margins, is_csc
 from ._data.pieces import Pieces
 from ._data.softmax_table import SoftmaxSweep
-from ._data.table import Table, part
+from ._data.table import NOTHING, Table, part
 from ._inputs import as_parameters, optional_offsets, require_finite_offsets
-from ._kernels.elementwise import probabilities
+from ._kernels.elementwise import probabilities, softmax_rows
 from ._kernels.one_row import likeliest, predict_row
-from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES
+from ._kernels.softmax import LOG_PROBABILITIES, PROBABILITIES, TILE
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._options import as_threads
 from ._reading import named_table, read_matrix
@@ -91,12 +91,13 @@ class Model:
         if len(offsets):
             with np.errstate(all="ignore"):
                 found += offsets[0]
-        if not predict_row(
-            np.ascontiguousarray(values, np.float64), columns, by_feature, mode, found
-        ):
+        if not predict_row(np.ascontiguousarray(values, np.float64), columns, by_feature, found):
             return None
         if len(found) > 1:
-            return found[None]
+            row = found[None]
+            if mode != MARGINS:
+                softmax_rows(mode, row, NOTHING, NOTHING, row, np.empty((2 * len(found), TILE)))
+            return row
         if mode == MARGINS:
             return found
         probabilities(found, both := np.empty(2), mode == LOG_PROBABILITIES)

@@ -16,9 +16,10 @@ from ._path_models import PathModels
 from ._penalties import PenaltyShape
 from ._problem import Bounds, Problem
 from ._progress import Progress
+from ._run import Run
 from ._solvers.lasso.path import first_point, follow_path, top_of_path
 from ._solvers.lasso.penalty import Penalty
-from ._solvers.lasso.working_set import Limits
+from ._solvers.lasso.stretch import Limits, Stretch
 from ._solvers.objective import Point
 from ._storages import Given, require_in_memory
 from ._types import Floats, MatrixLike
@@ -63,6 +64,11 @@ class RegularizationPath:
             f"RegularizationPath({len(self.strengths)} strengths from {first:.4g} to {last:.4g}, "
             f"l1_ratio={self.l1_ratio:g})"
         )
+
+
+def _quantile(values: Floats, share: float) -> float:
+    """NumPy's own takes as long as ten points of a small path."""
+    return float(np.interp(share * (len(values) - 1), np.arange(len(values)), np.sort(values)))
 
 
 class PathTracer:
@@ -110,13 +116,14 @@ class PathTracer:
         counted = (lassos > 0) & (scale > 0)
         # A column in large units, or with an outlier, sets a top that says nothing of the others.
         steepest = min(_STEEPEST, (leaving * lassos * scale).max())
-        usual = steepest * np.quantile(1 / (scale * lassos)[counted], _USUAL)
+        usual = steepest * _quantile(1 / (scale * lassos)[counted], _USUAL)
         bottom = ratio * (usual if top > _ONE_SCALE * usual else top)
         top /= max(self.l1_ratio, _LEAST_L1_RATIO)
         if self.l1_ratio == 1:
             return top, bottom
         # A ridge acts against the curvature, which goes as the square of the units.
-        small, large = np.quantile(1 / (scale * scale * ridges)[counted], (_USUAL, 1 - _USUAL))
+        squares = 1 / (scale * scale * ridges)[counted]
+        small, large = _quantile(squares, _USUAL), _quantile(squares, 1 - _USUAL)
         if self._starts_strong and self.l1_ratio < _LEAST_L1_RATIO and top < _WEAK_RIDGE * large:
             top = _STRONG_RIDGE * large
         return top, min(bottom, ratio * _LEAST_CURVATURE * small / (1 - self.l1_ratio))
@@ -129,7 +136,7 @@ class PathTracer:
             self._default_range(data, unit, leaving) if leaving.any() else (1.0, _WIDE_RATIO)
         )
         ratio = max(bottom / top, _LEAST_RATIO)
-        ratios = np.geomspace(1.0, self._min_ratio or ratio, self.count)
+        ratios = (self._min_ratio or ratio) ** np.linspace(0, 1, self.count)
         self.strengths = top * data.total_weight * ratios
         return start
 
@@ -157,23 +164,21 @@ class PathTracer:
                 start = self._descend_from_top(problem, unit)
             assert self.strengths is not None
             strengths = self.strengths * factor
-            order = np.argsort(-strengths, kind="stable").tolist()
+            order = np.argsort(-strengths, kind="stable")
             penalties = [
                 unit.at(each * self.l1_ratio, each * (1 - self.l1_ratio))
                 for each in (strengths[order] / data.total_weight).tolist()
             ]
-            problem.levels_classes = penalties[0].is_smooth
-            start = start or first_point(data, penalties[0], problem.start(init))
+            run = Run(problem, progress.refresh, levels_classes=penalties[0].is_smooth)
+            start = start or first_point(data, penalties[0], run.start(init))
             limits = Limits(self._tol, problem.max_iter, progress.refresh)
-            results = follow_path(data, penalties, start, limits)
 
-            def found() -> Iterator[tuple[int, Model]]:
-                for at, (result, history) in zip(order, results, strict=True):
-                    problem.history = history
-                    yield at, problem.model(result)
-                    progress.advance()
+            def stretches() -> Iterator[Stretch]:
+                for stretch in follow_path(data, penalties, start, limits):
+                    yield stretch
+                    progress.advance(len(stretch))
 
-            models = PathModels(found(), data.n_features)
+            models = PathModels(run, stretches(), order)
         return RegularizationPath(
             strengths=strengths, l1_ratio=self.l1_ratio, intercepts=models.intercepts, models=models
         )
@@ -217,7 +222,7 @@ def fit_path(
     given = Given(X, y, sample_weight, class_weight, offset)
     with restated(one_of_each), Progress(progress, "fit_path", "fit") as bar:
         bar.total = tracer.count
-        problem = Problem(given, 0.0, fit_intercept, max_iter, None, n_threads)
+        problem = Problem(given, 0.0, fit_intercept, max_iter, n_threads)
         path = tracer.trace(
             problem, PenaltyShape(problem, penalty_factor, scale_penalty, bounds), bar
         )

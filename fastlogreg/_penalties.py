@@ -11,7 +11,8 @@ from ._data.in_memory import InMemoryData
 from ._data.table import describe
 from ._inputs import as_real
 from ._options import as_flag
-from ._problem import Bounds, Init, Problem
+from ._problem import Bounds, Problem
+from ._run import Init, Run
 from ._solvers.lasso.path import solve_any
 from ._solvers.lasso.penalty import Penalty
 from ._solvers.lasso.segments import small_optimum
@@ -90,19 +91,16 @@ class PenaltyShape:
         return Penalty.of(problem.data, (lasso, ridge), self._bounds)
 
 
-def solve_problem(problem: Problem, penalty: Penalty, init: Init, tol: float) -> Result:
-    data = problem.data
+def solve_penalised(run: Run, penalty: Penalty, init: Init, tol: float) -> Result:
+    problem, data = run.problem, run.problem.data
     if not (problem.in_memory or can_factor(data)):
         raise ValueError(
             f"l1 needs X in this process's memory when there are as many as "
             f"{data.n_outputs * data.n_features} coefficients."
         )
-    problem.levels_classes = penalty.is_smooth
     # The compiled loop keeps no iterates for a callback.
-    plain = (
-        problem.in_memory and init is None and problem.callback is None and not penalty.is_smooth
-    )
+    plain = problem.in_memory and init is None and run.callback is None and not penalty.is_smooth
     if plain and (small := small_optimum(data, penalty, problem.max_iter)):
-        result, problem.history = small
-        return result
-    return solve_any(data, penalty, problem.start(init), tol, problem.monitor, problem.in_memory)
+        run.history.values += small.histories[0]
+        return small.result
+    return solve_any(data, penalty, run.start(init), tol, run.monitor, problem.in_memory)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ._data.table import kernel_dtype
 from ._inputs import as_real
-from ._kernels.elementwise import probabilities
+from ._kernels.elementwise import probabilities, probability
 from ._threads import map_slices
 from ._types import Array
 
@@ -49,7 +49,9 @@ def _fill(source: Array, target: Array, logarithm: bool) -> None:
 
 
 def _elementwise(z: ArrayLike, out: Array | None, logarithm: bool) -> Any:
-    margins = as_real("z", np.asarray(z) if isinstance(z, float) else z)
+    if out is None and isinstance(z, float):
+        return np.float64(probability(z, logarithm))
+    margins = as_real("z", z)
     dtype = kernel_dtype(margins)
     if out is None and margins.size <= _FEW and margins.itemsize <= 8:
         values = margins.astype(dtype)

@@ -1,7 +1,7 @@
 """Two classes, or proportions, in memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from .._kernels.sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PADDI
 from .._kernels.thinning import dual_moves
 from .._linalg import PRECISION, gram, gram_row_cycles
 from .._types import Array, Floats
-from .hessians import choose_rows, kept_in
+from .hessians import around, choose_rows, kept_in
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, Moments, T, TwoClassData, dual_bound
 from .rows import Outcomes
@@ -79,9 +79,10 @@ class BinaryData(InMemoryData):
 
         def dual_gap(parameters: Floats, step: Floats, total_weight: float) -> float:
             def moves(stratum: slice) -> tuple[float, float]:
-                curvatures = self._sweep(CURVATURE, parameters, stratum)
-                margins, kept = self._sweep(MARGINS, step, stratum), kept_in(rows, stratum)
-                return dual_moves(rows[kept], weights[kept], stratum.start, curvatures, margins)
+                kept = kept_in(rows, stratum)
+                data, run, at = around(self, stratum, rows[kept] - stratum.start)
+                curvatures = data._sweep(CURVATURE, parameters, run)[at]
+                return dual_moves(weights[kept], curvatures, data._sweep(MARGINS, step, run)[at])
 
             divergences, shares = zip(*table.map_strata(moves), strict=True)
             return dual_bound(sum(divergences) * total_weight, max(shares) * total_weight)
@@ -114,9 +115,9 @@ class BinaryData(InMemoryData):
         odds = math.exp(-abs(parameters[0]))
         return replace(self._moments, mass=self._moments.mass * odds / (1 + odds) ** 2)
 
-    def residuals(self, points: Sequence[Floats]) -> Floats:
+    def residuals(self, points: Floats) -> Floats:
         given, rows = self.outcomes, slice(0, self.n_rows)
-        out = SoftmaxSweep(self.table, MARGINS, np.array(points), shift=self._kernel_shift).values()
+        out = SoftmaxSweep(self.table, MARGINS, points, shift=self._kernel_shift).values()
         if given.offsets is not NOTHING:
             out += part(given.offsets, rows)[:, None]
         probabilities(out.ravel(), out.ravel(), False)

@@ -40,7 +40,7 @@ class DenseTable(Table):
         self.n_entries, self.row_cost = X.size, n_features + ROW_COST
         transposed, self.in_place = _orient(X)
         self.dtype, self._transposed = kernel_dtype(X), transposed or None
-        self._oriented = X.T if transposed else X
+        self.runs_down, self._oriented = transposed, X.T if transposed else X
 
         size = 4 if self.dtype is np.float32 else 8
         row_bytes = n_features * size

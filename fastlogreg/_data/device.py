@@ -15,7 +15,7 @@ from .._kernels.cuda.toolkit import RESIDENT_BLOCKS
 from .._kernels.softmax import PROBABILITIES
 from .._kernels.sweep import COMBINATION, CURVATURE, MARGINS, PRODUCT
 from .._kernels.thinning import ROUNDS
-from .._linalg import PRECISION, Cholesky, padded_widths
+from .._linalg import PRECISION, padded_widths
 from .._types import Array, Floats, PerRow
 from .binary import BinaryData
 from .device_array import ABSENT, DeviceArray, by_thread, strided
@@ -23,7 +23,7 @@ from .device_table import DeviceSweep, DeviceTable
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, TwoClassData, dual_bound
 from .rows import Outcomes
-from .softmax import SoftmaxData
+from .softmax import SoftmaxData, solve_intercept_block
 from .table import NOTHING, Table
 
 # What an H100 should do in a cycle of the host, in which plans count, and the cost of a launch.
@@ -151,8 +151,7 @@ class _OnDevice(InMemoryData):
 
         def solve_intercepts(slopes: Floats) -> Floats:
             matrix = self._gram(self._thin(weights, held, self.n_rows, NOTHING), held, 1)
-            factor = Cholesky(matrix, np.zeros(len(slopes)), PRECISION[np.float64], self.n_threads)
-            return slopes * math.inf if factor.solve(step := slopes.copy()) else step
+            return solve_intercept_block(matrix, slopes, self.n_threads)
 
         return LocalCurvature(product, solve_intercepts)
 

@@ -7,11 +7,15 @@ import numpy as np
 from .._kernels.sweep import MARGINS
 from .._kernels.thinning import thin
 from .._types import Array, Floats
-from .in_memory import InMemoryData
-from .table import padded
+from .dense_table import DenseTable
+from .in_memory import InMemoryData, Kind
+from .rows import Outcomes
+from .table import NOTHING, padded
 
 # Kept rows cost 32 bytes each at the peak, and this many are as good as all.
 _MAX_ROWS = 2**19
+# Copying a row takes as long as sweeping this many, in row order and in column order.
+_COPY_COST = 3, 16
 
 
 def choose_rows(
@@ -49,3 +53,22 @@ def choose_rows(
 def kept_in(rows: Array, stratum: slice) -> slice:
     """Which of the kept rows lie in that run."""
     return slice(*rows.searchsorted((stratum.start, stratum.stop)))
+
+
+def around(data: Kind, stratum: slice, places: Array) -> tuple[Kind, slice, Array | slice]:
+    """Data, a run of it, and where those places of the stratum lie in that run.
+
+    Few rows of a dense X are quicker to copy than the others are to sweep.
+    """
+    table, count, given = data.table, len(places), data.outcomes
+    if count == (length := stratum.stop - stratum.start):
+        return data, stratum, slice(None)
+    if table.sparse or not 0 < count * _COPY_COST[table.runs_down] <= length:
+        return data, stratum, places
+    weights, offsets = (
+        each if each is NOTHING else each[stratum][places]
+        for each in (given.weights, given.offsets)
+    )
+    copy = DenseTable(table.X[stratum.start + places], 1)
+    outcomes = Outcomes(NOTHING, weights, offsets, given.class_totals)
+    return data.holding(copy, outcomes), slice(0, count), slice(None)

@@ -200,7 +200,7 @@ def places_of(features: Array, width: int, outputs: int) -> Array:
 
 
 class TwoClassData(SelectableData, Protocol):
-    def residuals(self, points: Sequence[Floats]) -> Floats:
+    def residuals(self, points: Floats) -> Floats:
         """The mean loss's slope in each row's margin, with a column for each point."""
 
     def column_slopes(self, residuals: Floats) -> Floats:

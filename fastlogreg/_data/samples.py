@@ -40,8 +40,7 @@ def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Arra
         period *= 2
     if table.n_rows < period * least_rows:
         return None
-    by_column = abs(X.strides[0]) < abs(X.strides[1])
-    run = _RUN_BYTES // (X.itemsize if by_column else row_bytes)
+    run = _RUN_BYTES // (X.itemsize if table.runs_down else row_bytes)
     run = max(1, min(run, table.n_rows // (period * _LEAST_RUNS)))
     # An odd period is unlikely to fall in step with the data, as with alternating labels.
     period += 1
@@ -70,5 +69,5 @@ def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Arra
     # Kish's effective size of each class.
     if not (totals * totals > least_rows / (4 * outcomes.n_outputs) * squares).all():
         return None
-    rows = np.empty((runs * run, table.n_features), X.dtype, order="F" if by_column else "C")
+    rows = np.empty((runs * run, table.n_features), X.dtype, order="F" if table.runs_down else "C")
     return copy(X, rows), Outcomes(labels, weights, offsets, tuple(totals.tolist()))

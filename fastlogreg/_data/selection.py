@@ -23,7 +23,7 @@ def select_columns(table: Table, features: Array) -> Table:
     if isinstance(table, SparseTable):
         return _select_sparse(table, features)
     X = table.X
-    if abs(X.strides[0]) < abs(X.strides[1]):
+    if table.runs_down:
         out = np.empty((len(features), table.n_rows), table.dtype)
 
         def copy_columns(run: slice) -> None:
@@ -71,7 +71,7 @@ def _select_sparse(table: SparseTable, features: Array) -> SparseTable:
 def combine_rows(table: Table, residuals: Floats) -> Floats:
     """residuals.T @ X for a wide, dense X, in one read."""
     X, count = table.X, residuals.shape[1]
-    if abs(X.strides[0]) < abs(X.strides[1]) or not table.in_place:
+    if table.runs_down or not table.in_place:
         transpose = DenseTable(X.T, table.n_threads)
         sums = SoftmaxSweep(transpose, MARGINS, (np.zeros(count), residuals.T)).values()
         return np.ascontiguousarray(sums.T)

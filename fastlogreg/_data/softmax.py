@@ -15,7 +15,7 @@ from .._kernels.sweep import CURVATURE, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUC
 from .._linalg import PRECISION, Cholesky, gram, gram_row_cycles
 from .._types import Array, Floats, PerRow
 from .binary import BinaryData
-from .hessians import choose_rows, kept_in
+from .hessians import around, choose_rows, kept_in
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, T, TwoClassData, dual_bound
 from .rows import Computed, Outcomes
@@ -72,10 +72,11 @@ class SoftmaxData(InMemoryData):
     def hessian(self, parameters: Floats, n_rows: int, scale: Floats, single: bool) -> Hessian:
         classes, width, given = self.n_outputs, self.features.width, self.outcomes.weights
         curvatures = self._sweep(CURVATURE, parameters, given)
-        chances, found = self._sweep(PROBABILITIES, parameters), {}
+        found = {}
 
         def keep(run: slice, rows: Array, summed: Floats) -> None:
-            found[run.start] = chances.values(run)[rows], summed
+            data, some, at = around(self, run, rows)
+            found[run.start] = data._sweep(PROBABILITIES, parameters).values(some)[at], summed
 
         rows, weights = choose_rows(
             self, lambda run: np.einsum("ik->i", curvatures.values(run)), n_rows, scale, keep
@@ -100,15 +101,11 @@ class SoftmaxData(InMemoryData):
             np.multiply(factors[0][:, :, None], factors[1][:, None, :], out=by_class)
 
         def dual_gap(parameters: Floats, step: Floats, total_weight: float) -> float:
-            now, steps = (
-                self._sweep(PROBABILITIES, parameters),
-                self._sweep(MARGINS, step, bare=True),
-            )
-
             def moves(stratum: slice) -> tuple[float, float]:
                 kept = kept_in(rows, stratum)
-                inside = rows[kept] - stratum.start
-                margins, room = steps.values(stratum)[inside], now.values(stratum)[inside]
+                data, run, at = around(self, stratum, rows[kept] - stratum.start)
+                margins = data._sweep(MARGINS, step, bare=True).values(run)[at]
+                room = data._sweep(PROBABILITIES, parameters).values(run)[at]
                 margins -= np.einsum("ik,ik->i", held[kept], margins)[:, None]
                 moved = margins * held[kept] * weights[kept, None]
                 room *= 1.0 if given is NOTHING else own[kept, None]

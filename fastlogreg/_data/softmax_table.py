@@ -1,35 +1,23 @@
 """Run the softmax kernel over a table."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from .._kernels.simd import CACHE_LINE
 from .._kernels.softmax import BLOCK, EXTRA_ROWS, softmax_sweep
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.tile import LANES
+from .._linalg import aligned
 from .._types import Array, Floats, PerRow
 from .table import NOTHING, Table, is_kernel_vector, part
 
 _NO_MATRIX = np.empty((0, 0))
 # Elements of X and the offsets that are converted at a time; the copy stays in cache.
 _CONVERTED_ELEMENTS = 2**17
-_WORTH_ALIGNING = 2**10
-
-
-def _aligned(make: Callable[[Any], Floats], rows: int, width: int) -> Floats:
-    """A matrix that starts on a cache line, so that scattered rows touch as few as they can."""
-    if rows * width < _WORTH_ALIGNING:
-        return make((rows, width))
-    values = make(rows * width + CACHE_LINE // 8)
-    return np.ndarray((rows, width), np.float64, values, -values.ctypes.data % CACHE_LINE)
 
 
 def _by_feature(intercepts: Array, coef: Array, mode: int) -> Floats:
     """The parameters as the kernel takes them."""
     classes, features = coef.shape
-    laid_out = _aligned(np.empty, 1 + features, -(-classes // LANES) * LANES)
+    laid_out = aligned(np.empty, 1 + features, -(-classes // LANES) * LANES)
     if mode != COMBINATION:
         laid_out[1:, :classes], laid_out[1:, classes:] = coef.T, 0.0
     laid_out[0, :classes], laid_out[0, classes:] = intercepts, 0.0
@@ -71,7 +59,7 @@ class SoftmaxSweep:
         step = BLOCK * (1 + longest // BLOCK)
 
         def run(task: slice) -> Floats:
-            sums = _aligned(np.zeros, -((task.start - task.stop) // chunk), height * lanes)
+            sums = aligned(np.zeros, -((task.start - task.stop) // chunk), height * lanes)
             margins, odds = np.zeros((BLOCK, lanes)), np.zeros((BLOCK, lanes))
             for start in range(task.start, task.stop, step):
                 here = slice(start, min(start + step, task.stop))

@@ -59,6 +59,7 @@ def padded(values: Floats) -> Floats:
 
 class Table(ABC):
     sparse = False
+    runs_down = False  # whether a column's values lie together, and not a row's
     names: tuple[str, ...] | None = None  # of a data frame's columns
     X: Any
     n_threads: int | None

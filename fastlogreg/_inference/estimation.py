@@ -13,8 +13,9 @@ from .._data.information import from_standard, to_standard
 from .._data.protocol import Data, gain_range
 from .._data.tally import Tally, tally_sums
 from .._options import as_flag
-from .._problem import Callback, Init, Problem
+from .._problem import Problem
 from .._progress import Progress
+from .._run import Callback, Init, Run, as_callback
 from .._solvers.inference.descent import NotConvergedError
 from .._solvers.inference.firth import Firth
 from .._solvers.inference.likelihood import Expansion, Likelihood
@@ -25,6 +26,7 @@ from .._solvers.inference.whitening import Whitening
 from .._solvers.objective import Point, Result, StopReason
 from .._solvers.smooth.costs import can_factor
 from .._solvers.smooth.route import solve
+from .._solvers.smooth.separation import sparsest
 from .._storages import Given, require_in_memory
 from .._types import Array, Floats, MatrixLike, Names
 from .._warnings import separating_columns
@@ -53,20 +55,9 @@ def _not_converged(reason: StopReason) -> NotConvergedError:
     return NotConvergedError(f"The fit has not converged, so it has no errors: {_WHY[reason]}.")
 
 
-def _sparsest(likelihood: Likelihood, direction: Floats) -> Floats:
-    """The same margins from few columns, so that a level is named and its siblings are not."""
-    data = likelihood.data
-    values = to_standard(data.features, direction)
-    for null in likelihood.design().null[not data.fit_intercept :]:
-        involved = 1 + np.flatnonzero(np.abs(null[1:]) > _ROUNDING_MOVE)
-        values -= np.sort(values[involved] / null[involved])[len(involved) // 2] * null
-    return from_standard(data.features, values)
-
-
-def _separated(likelihood: Likelihood, direction: Floats, names: Names | None) -> ValueError:
-    data = likelihood.data
+def _separated(data: Data, direction: Floats, names: Names | None) -> ValueError:
     if data.n_rows > data.n_features:
-        direction = _sparsest(likelihood, direction)
+        direction = sparsest(data, direction)
     return ValueError(
         "The classes are separated, in all rows or in some, by "
         f"{separating_columns(direction, data.features.scale, names)}. Maximum likelihood has no "
@@ -75,8 +66,8 @@ def _separated(likelihood: Likelihood, direction: Floats, names: Names | None) -
     )
 
 
-def _reporter(problem: Problem) -> Callable[[Point], None]:
-    """Tells the problem of each iterate in standard units, and raises if that says to stop."""
+def _reporter(run: Run) -> Callable[[Point], None]:
+    """Tells the run of each iterate in standard units, and raises if that says to stop."""
     stop: StopReason | None = None
 
     def on_step(point: Point) -> None:
@@ -84,10 +75,10 @@ def _reporter(problem: Problem) -> Callable[[Point], None]:
         # Only a step past the last one allowed shows that max_iter was too few.
         if stop:
             raise _not_converged(stop)
-        if problem.callback:
-            parameters = from_standard(problem.data.features, point.parameters)
+        if run.callback:
+            parameters = from_standard(run.problem.data.features, point.parameters)
             point = Point(parameters, point.value, point.gradient)
-        stop = problem.monitor(point)
+        stop = run.monitor(point)
 
     return on_step
 
@@ -99,25 +90,25 @@ def _converged(found: tuple[Expansion, Floats] | None) -> tuple[Expansion, Float
 
 
 def _maximum_likelihood(
-    problem: Problem, likelihood: Likelihood, start: Floats | None, names: Names | None
+    run: Run, likelihood: Likelihood, start: Floats | None, names: Names | None
 ) -> tuple[Expansion, Floats]:
-    data, on_step = problem.data, _reporter(problem)
+    problem, data, on_step = run.problem, run.problem.data, _reporter(run)
     if small := small_likelihood(likelihood, FOR_NEWTON):
         first = to_standard(data.features, data.null_model()[0] if start is None else start)
         if found := small.descend(first, likelihood.exact, on_step):
             return found
     # In memory, a second Hessian costs more than the passes that spare it. Elsewhere, reads count.
     tol = likelihood.polished / 4 if problem.in_memory and can_factor(data) else _NEWTON_TOL
-    result = solve(data, problem.ridge, start, tol, problem.monitor)
+    result = solve(data, problem.ridge, start, tol, run.monitor)
     if result.separating is not None:
-        raise _separated(likelihood, result.separating, names)
+        raise _separated(data, result.separating, names)
     if not result.converged and result.stop_reason != "stalled":
         raise _not_converged(result.stop_reason)
     last, step = _converged(likelihood.minimize(result.point.parameters, on_step))
     if not (result.converged and can_factor(data)):
         least, greatest = gain_range(data, direction := from_standard(data.features, -step))
         if greatest > _SETTLED_MOVE and least > -_ROUNDING_MOVE:
-            raise _separated(likelihood, direction, names)
+            raise _separated(data, direction, names)
         risen = last.value > result.point.value * (1 + _SAME_LOSS)
         if risen or max(greatest, -least) > _SETTLED_MOVE:
             raise _not_converged("stalled")
@@ -147,21 +138,22 @@ def _collinearities(data: Data, inverse: Whitening) -> Floats:
 
 
 def _infer(
-    problem: Problem,
+    run: Run,
     names: Names | None,
     init: Init,
     firth: bool,
     kind: CovarianceType,
     clusters: Array | None,
 ) -> Inference:
+    problem = run.problem
     data, total, robust = problem.data, problem.data.total_weight, kind != "classical"
     require_counts(tally := Tally(*data.sum_parts(tally_sums).tolist()), robust)
     likelihood = (Firth if firth else Likelihood)(data, problem.in_memory)
-    start = problem.start(init)
+    start = run.start(init)
     if isinstance(likelihood, Firth):
-        last, step = _converged(likelihood.minimize(start, _reporter(problem)))
+        last, step = _converged(likelihood.minimize(start, _reporter(run)))
     else:
-        last, step = _maximum_likelihood(problem, likelihood, start, names)
+        last, step = _maximum_likelihood(run, likelihood, start, names)
     optimum, inverse = last.parameters - step, last.inverse
 
     root = _in_caller_units(data, inverse.root / math.sqrt(total), data.features.scale)
@@ -178,7 +170,7 @@ def _infer(
     names = ("intercept", *(names or (f"x{at}" for at in range(data.n_features))))
     shown = slice(not data.fit_intercept, None)
     return Inference(
-        model=problem.model(Result(point, "converged", converged=True)),
+        model=run.model(Result(point, "converged", converged=True)),
         names=names[shown],
         aliased=inverse.dropped[shown].copy(),
         firth=firth,
@@ -238,11 +230,11 @@ def infer(
     if clusters is not None:
         require_in_memory(X, "clusters")
     require_aligned(X=X, y=y, clusters=clusters)
-    given = Given(X, y, sample_weight, None, offset)
+    given, callback = Given(X, y, sample_weight, None, offset), as_callback(callback)
     kind: CovarianceType = covariance if clusters is None else "clustered"
     with Progress(progress, "infer") as bar:
-        problem = Problem(given, 0.0, fit_intercept, max_iter, callback, n_threads)
-        problem.on_step, data, names = bar.advance, problem.data, problem.feature_names
+        problem = Problem(given, 0.0, fit_intercept, max_iter, n_threads)
+        run, data, names = Run(problem, bar.advance, callback), problem.data, problem.feature_names
         require_shape(data, problem.classes)
         if feature_names is not None:
             names = as_names(feature_names, data.n_features)
@@ -251,4 +243,4 @@ def infer(
             groups = as_clusters(clusters, cast("BinaryData", data)._weighted())
         # A trial step may overflow; the line search then shortens it.
         with np.errstate(all="ignore"):
-            return _infer(problem, names, init, firth, kind, groups)
+            return _infer(run, names, init, firth, kind, groups)

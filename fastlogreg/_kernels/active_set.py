@@ -13,7 +13,7 @@ from .jit import IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kerne
 from .penalty import LASSO, RIDGE, best_value, fall, is_inside, room, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
-from .vectors import add_multiple, dot_from, fill
+from .vectors import add_multiple, clear, copy_multiple, dot_from
 
 _LANES = 2 * LANES
 # The rows of `work`. The first marks the face, and lasts from call to call.
@@ -131,8 +131,7 @@ def minimise_quadratic(
             return count, True, gain
         most_changes -= changes
         if most_changes < 0:
-            fill(on_face, 0.0)
-            add_multiple(moved, None, 1.0, on_face, 0, size)
+            copy_multiple(moved[:size], 1.0, on_face[:size])
             return 0, False, gain
         for place in range(count - 1, -1, -1):
             if moved[order[place]] == 0:
@@ -199,7 +198,7 @@ def secant_update(
     further from one than `least_ratio` changes nothing.
     """
     size, image, vector = len(step), work[_MOVED], work[_STEP]
-    fill(image, 0.0)
+    clear(image)
     for at in range(size):
         if step[at] != 0:
             add_multiple(matrix, at, step[at], image, 0, size)

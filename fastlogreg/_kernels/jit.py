@@ -67,6 +67,11 @@ _SPARSE = {
 Sparse = Annotated[tuple[Any, ...], _SPARSE]
 MaybeSparse = Annotated[tuple[Any, ...] | None, {**_SPARSE, None: types.none}]
 
+# X, the labels, the weights and the offsets of a small problem.
+SmallRows = Annotated[
+    tuple[Any, ...], types.Tuple([_array(types.float64, ndim) for ndim in (2, 1, 1, 2)])
+]
+
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
 _OPTIONS: dict[str, Any] = {

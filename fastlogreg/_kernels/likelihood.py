@@ -12,8 +12,8 @@ from . import pointwise
 from .cholesky import back_substitute, factor_rows
 from .jit import Matrix, MatrixOut, Vector, helper, inner, kernel
 from .simd import add_to, lane, lane_sums, load, load_rows, opaque, store, zeros
-from .tile import LANES, Tile, formula, multiply_add
-from .vectors import add_multiple, dot_from, fill, secant_loop
+from .tile import LANES, multiply_add
+from .vectors import add_multiple, clear, copy_multiple, dot_from, secant_loop
 
 _factor_rows, _secant_loop = inner(factor_rows), inner(secant_loop)
 
@@ -28,11 +28,6 @@ GRADIENT, STEP, _FOLLOW, _FREE, _DIAGONAL, _SLACK, _WORK, _SHARES, _PRODUCTS, _S
 VECTORS = _SECANTS + 2 * MEMORY
 # A value may rise by this share as rounding, and a step be halved this many times.
 _BLUR, _MAX_HALVINGS = 1e-13, 12
-
-
-@formula
-def _larger(first: Tile, second: Tile) -> Tile:
-    return (first > second).select(first, second)
 
 
 @helper
@@ -63,7 +58,7 @@ def _loss_and_hessian(columns: Any, given: Any, values: Any, room: Any, matrix: 
     """`room` gets each row's residual, curvature, and curvature times p - 1/2."""
     size, count = columns.shape
     loss = zero = zeros(1, TILE)
-    fill(matrix.reshape(-1), 0.0)
+    clear(matrix.reshape(-1))
     for start in range(0, count, _BLOCK):
         stop = min(start + _BLOCK, count)
         for at in range(start, stop, TILE):
@@ -97,7 +92,7 @@ def _invert(matrix: Any, floors: Vector, vectors: Any, inverse: Any) -> float:
     _factor_rows(matrix, 0, size, diagonal, 0.0, floors, vectors[_SLACK], work)
     for row in range(size):
         column, weakness = inverse[row], 0.0
-        fill(column, 0.0)
+        clear(column)
         column[row] = 1.0
         back_substitute(matrix, column, row + 1)
         for at in range(row + 1):
@@ -112,7 +107,7 @@ def _gradient(columns: Any, inverse: Any, strength: float, room: Any, gradient: 
     """Fill `gradient`. Returns the largest x @ H⁻¹ @ x of any row."""
     size, count = columns.shape
     largest = zero = zeros(1, TILE)
-    fill(gradient, 0.0)
+    clear(gradient)
     for start in range(0, count, _BLOCK):
         stop = min(start + _BLOCK, count)
         for at in range(start, stop, TILE):
@@ -120,7 +115,7 @@ def _gradient(columns: Any, inverse: Any, strength: float, room: Any, gradient: 
             while row < size:
                 whitened = _combine(columns, inverse[row], row + 1, at)
                 lengths, row = multiply_add(whitened, whitened, lengths), opaque(row + 1)
-            largest, tilt = _larger(lengths, largest), load(zero, room, 2, at, None)
+            largest, tilt = pointwise.larger(lengths, largest), load(zero, room, 2, at, None)
             pull = multiply_add(lengths * strength, tilt, load(zero, room, 0, at, None))
             store(pull, room, 3, at, None)
         _add_dots(columns, 0, start, stop, room[3], gradient)
@@ -130,21 +125,15 @@ def _gradient(columns: Any, inverse: Any, strength: float, room: Any, gradient: 
     return most
 
 
-@helper
-def _copy(values: Any, factor: float, out: Any) -> None:
-    fill(out, 0.0)
-    add_multiple(values, None, factor, out, 0, len(out))
-
-
 @inner
 def _solve(inverse: Any, vectors: Any, pairs: int, slopes: Any, out: Any) -> None:
     """out = H⁻¹ @ slopes, corrected by the latest of so many secant `pairs`."""
     size, work = len(out), vectors[_WORK][: len(out)]
     steps, changes = vectors[_SECANTS:][:MEMORY], vectors[_SECANTS + MEMORY :]
     products, newest, count = vectors[_PRODUCTS][:MEMORY], pairs - 1, min(pairs, MEMORY)
-    _copy(slopes, 1.0, work)
+    copy_multiple(slopes, 1.0, work)
     _secant_loop(steps, changes, products, newest, count, count >= 0, vectors[_SHARES], work)
-    fill(out, 0.0)
+    clear(out)
     for row in range(size):
         add_multiple(inverse, row, dot_from(inverse, row, work, 0, size), out, 0, size)
     _secant_loop(steps, changes, products, newest, count, count < 0, vectors[_SHARES], out)
@@ -187,23 +176,22 @@ def descend(
         if not value - gain <= allowed:
             if not count:
                 break
-            _copy(step, 0.5, free)
-            _copy(free, 1.0, step)
+            add_multiple(step, None, -0.5, step, 0, size)
             add_multiple(step, None, 1.0, values, 0, size)
             halvings, gain = halvings + 1, gain / 2
             continue
 
         slot = pairs % MEMORY
         moved, change = vectors[_SECANTS + slot][:size], vectors[_SECANTS + MEMORY + slot][:size]
-        _copy(gradient, -1.0, free)
+        copy_multiple(gradient, -1.0, free)
         largest = _gradient(columns, inverse, strength, room, gradient)
         add_multiple(gradient, None, 1.0, free, 0, size)
         product = -dot_from(step, None, free, 0, size)
         if decrement > strength:  # a long step, or Newton's method
             pairs = opaque(0)
         elif product > 0:
-            _copy(step, -1.0, moved)
-            _copy(free, 1.0, change)
+            copy_multiple(step, -1.0, moved)
+            copy_multiple(free, 1.0, change)
             vectors[_PRODUCTS, slot], pairs = product, pairs + 1
 
         _solve(inverse, vectors, pairs, gradient[:size], step)
@@ -222,6 +210,6 @@ def descend(
         if decrement <= enough:
             return (count if multiplier or not target else 0), loss, largest
         allowed, halvings = value * (1 + _BLUR), 0
-        _copy(values, 1.0, path[count])
+        copy_multiple(values, 1.0, path[count])
         add_multiple(step, None, -1.0, path[count], 0, size)
     return 0, 0.0, 0.0

@@ -285,10 +285,10 @@ def load_across(
     builder: Any, like: Tile, table: _Memory, row: Any, column: Any, count: Any
 ) -> Tile:
     """A one-row tile, with one value of `count` adjacent rows along its lanes."""
-    values = like.rows[0]
+    values = ir.VectorType(table.element, like.rows[0].type.count)(None)
     for at, address in _down_column(builder, like, table, row, column, count):
-        values = builder.insert_element(values, builder.load(address), at)
-    return Tile(builder, [values])
+        values = builder.insert_element(values, builder.load(address, align=1), at)
+    return Tile(builder, [_convert(builder, values, F64)])
 
 
 @_verb(_nothing)

@@ -17,25 +17,24 @@ from .jit import (
     IndicesOut,
     Matrix,
     MatrixOut,
-    NarrowVector,
+    SmallRows,
     Vector,
     VectorOut,
     helper,
     inner,
     kernel,
 )
-from .newton import class_sweep, small_sweep
 from .penalty import LASSO, RIDGE, along_segment, excess_slopes, strength
 from .simd import opaque
-from .softmax import BLOCK, PROBABILITIES
-from .sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM
+from .small_problem import BLUR, small_loss, small_sweep
+from .softmax import PROBABILITIES
+from .sweep import CURVATURE
 from .tile import LANES
-from .vectors import add_multiple, fill
+from .vectors import add_multiple, clear
 
 _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)
 
-_BLUR = 1e-14
 _TILE = 2 * LANES
 # A zero is chosen if its slope is within this share of its lasso.
 _SLACK = 0.05
@@ -51,7 +50,7 @@ def _write_blocks(table: Any, by_row: Any, chosen: Any, across: int, rooms: Any,
     (panel, room, columns), size, width = rooms, len(chosen), 1 + table.shape[1]
     whole = (size + _TILE - 1) & -_TILE
     upper = room[: whole * whole].reshape(whole, whole)
-    fill(upper.reshape(-1), 0.0)
+    clear(upper.reshape(-1))
     for top in range(0, len(table), len(panel)):
         for row in range(min(len(panel), len(table) - top)):
             source, values, output, root = table[top + row], panel[row], 0, 0.0
@@ -73,12 +72,8 @@ def _write_blocks(table: Any, by_row: Any, chosen: Any, across: int, rooms: Any,
 def small_path(
     two: Flag,
     many: Flag,
-    table: Matrix,
-    labels: Vector,
-    narrow_labels: NarrowVector,
-    weights: Vector,
-    offsets: Vector,
-    class_offsets: Matrix,
+    rows: SmallRows,
+    room: MatrixOut,
     terms: Matrix,
     strengths: Matrix,
     limits: Vector,
@@ -93,22 +88,20 @@ def small_path(
     matrix_room: VectorOut,
     factor: MatrixOut,
     work: MatrixOut,
-    sums: MatrixOut,
-    class_room: MatrixOut,
     path: MatrixOut,
     values: MatrixOut,
 ) -> int:
     """From path[0], write the optimum for each row (l1, l2) of `strengths` to the next row.
 
-    There are `two` classes or `many`, and the other flag is None. `limits` holds the damping, the
+    The first four arguments are `small_problem`'s. `limits` holds the damping, the
     shares of the objective that a point may leave to gain by its model and by one column's slope,
     and the corrections that cost as much as a Hessian. `values` gets each point's history, and
     comes filled with NaN. The other outputs are room to work in. Returns the points solved.
     """
+    table, labels, weights, offsets = rows
     total, width, rooms = len(scale), 1 + table.shape[1], (panel, upper, columns)
     target, slopes, excess, is_chosen = per_column[0], per_column[1], per_column[2], per_column[3]
-    given, by_class = (labels, narrow_labels, weights, offsets), (labels, weights, class_offsets)
-    gradient, curvatures = sums[0][GRADIENT : GRADIENT + total], by_row.reshape(-1)
+    gradient, curvatures, loss = per_column[5], by_row.reshape(-1), 0.0
     # Constants would compile the solver once more.
     size = count = none = opaque(0)
     known, corrections, factored_l2 = False, math.inf, 0.0
@@ -119,18 +112,11 @@ def small_path(
         for step in range(values.shape[1] + 1):
             if step == values.shape[1]:
                 return point
-            if two is not None and not known:
-                small_sweep(table, opaque(LOSS), parameters, given, curvatures, sums)
-            if many is not None and not known:
-                class_sweep(table, opaque(LOSS), parameters, by_class, by_row, class_room)
-                found = class_room[width + 2 * BLOCK :]
-                sums[0, LOSS_SUM] = found[0, LOSS_SUM]
-                for output in range(by_row.shape[1]):
-                    for column in range(width):
-                        gradient[output * width + column] = found[1 + column, output]
+            if not known:
+                loss = small_loss(two, many, rows, parameters, room, by_row, gradient)
             value = _along(terms, l1, l2, parameters, parameters, parameters, gradient)[0]
-            value = values[point, step] = value + sums[0, LOSS_SUM]
-            if step > 0 and not value <= values[point, step - 1] * (1 + _BLUR):
+            value = values[point, step] = value + loss
+            if step > 0 and not value <= values[point, step - 1] * (1 + BLUR):
                 return point
             _excess(terms, l1, l2, parameters, gradient, per_column[4], excess)
             stale, steepest = corrections >= limits[3], 0.0
@@ -148,26 +134,23 @@ def small_path(
                 if size > len(order):
                     return point
             matrix = matrix_room[: size * size].reshape(size, size)
-            own_terms = per_column[5:].reshape(-1)[: 4 * size].reshape(4, size)
+            own_terms = per_column[6:].reshape(-1)[: 4 * size].reshape(4, size)
             if stale:
                 if many is not None:
-                    unweighted = labels, weights[:0], class_offsets
-                    mode = opaque(PROBABILITIES)
-                    class_sweep(table, mode, parameters, unweighted, by_row, class_room)
+                    unweighted, mode = (table, labels, weights[:0], offsets), opaque(PROBABILITIES)
+                    small_sweep(two, many, mode, unweighted, parameters, room, by_row)
                     for at in range(len(curvatures)):
                         weight = weights[at // by_row.shape[1]] if len(weights) else 1.0
                         curvatures[at] *= weight * curvatures[at]
                     _write_blocks(table, by_row, chosen[:size], opaque(1), rooms, matrix)
-                    class_sweep(table, opaque(CURVATURE), parameters, by_class, by_row, class_room)
-                if two is not None:
-                    small_sweep(table, opaque(CURVATURE), parameters, given, curvatures, sums[2:])
+                small_sweep(two, many, opaque(CURVATURE), rows, parameters, room, by_row)
                 _write_blocks(table, by_row, chosen[:size], none, rooms, matrix)
                 for place in range(size):
                     matrix[place, place] += limits[0] * matrix[place, place] + 1e-300
                     for row in range(len(terms)):
                         own_terms[row, place] = terms[row, chosen[place]]
             if stale or factored_l2 > _STALE_RIDGE * l2:
-                fill(work[ON_FACE], 0.0)
+                clear(work[ON_FACE])
                 count, factored_l2 = none, l2
 
             for place in range(size):

@@ -29,11 +29,14 @@ from .tile import LANES, multiply_add
 # COMBINATION takes the offsets as its residuals.
 PROBABILITIES, LOG_PROBABILITIES = CURVATURE + 1, CURVATURE + 2
 
+LOSS_ALONE = RESIDUALS - 1
+
 BLOCK = 64
 # Rows of a chunk's sums beside one for each feature: the totals, the intercepts, and room to spare.
 EXTRA_ROWS = 2 + SPARE_ROWS
 
-_FOUR = 4 * LANES
+# Rows that go through the softmax side by side.
+TILE = 4 * LANES
 # Columns of a column-major block at a time: more would leave cache before their lines were used up.
 _SLAB = 16
 # Past this many features, asking for the whole of the next block would push this one out of cache.
@@ -54,7 +57,7 @@ def _add_margins(block: Any, coef: Any, margins: Any) -> None:
 
 
 @helper
-def _softmax(
+def softmax_tile(
     mode: int,
     classes: int,
     first: int,
@@ -66,34 +69,34 @@ def _softmax(
     results: Any,
 ) -> None:
     """Turn the margins of a tile of rows into residuals, or into their values in `out`."""
-    (labels, weights, offsets, held), zero = given, zeros(1, _FOUR)
+    (labels, weights, offsets, held), zero = given, zeros(1, TILE)
     weight = (
         load(zero, weights, None, first, count) if len(weights) else keep_first(zero + 1.0, count)
     )
     label = load(zero, labels, None, first, count) if mode <= LOSS else zero
-    top, flag, odds = zero - math.inf, zero, work[classes * _FOUR :]
+    top, flag, odds = zero - math.inf, zero, work[classes * TILE :]
     for at in range(classes):
         margin = load_across(zero, margins, 0, at, count)
         if len(offsets) > 0:
             margin = margin + load_across(zero, offsets, first, at, count)
         top, flag = pointwise.larger(margin, top), multiply_add(margin, zero, flag)
-        store(margin, work, None, at * _FOUR, None)
+        store(margin, work, None, at * TILE, None)
     results[0, OFFSET_FLAG] += total(flag)
     results[0, WEIGHT_SUM] += total(weight)
 
     linear, mean, own = PRODUCT <= mode <= MARGINS, zero, zero + math.nan
     for at in range(classes if mode == PRODUCT else 0):
         chance = load_across(zero, held, first, at, count)
-        mean = multiply_add(chance, load(zero, work, None, at * _FOUR, None), mean)
-        store(chance, odds, None, at * _FOUR, None)
+        mean = multiply_add(chance, load(zero, work, None, at * TILE, None), mean)
+        store(chance, odds, None, at * TILE, None)
     for at in range(0 if linear else classes):
-        below = pointwise.below(load(zero, work, None, at * _FOUR, None), top)
-        store(below, work, None, at * _FOUR, None)
-        store(pointwise.minor_odds(below), odds, None, at * _FOUR, None)
+        below = pointwise.below(load(zero, work, None, at * TILE, None), top)
+        store(below, work, None, at * TILE, None)
+        store(pointwise.minor_odds(below), odds, None, at * TILE, None)
     # The top class's odds of 1 stay out of the sum: as for two classes, the loss is its log1p.
     lesser, tops = zero, zero - 1.0
     for at in range(0 if linear else classes):
-        value = load(zero, odds, None, at * _FOUR, None)
+        value = load(zero, odds, None, at * TILE, None)
         is_top = pointwise.where_equal(value, 1.0, value, zero)
         lesser, tops = lesser + (value - is_top), tops + is_top
     others = lesser + tops
@@ -102,17 +105,17 @@ def _softmax(
         loss = pointwise.top_loss(others)
     if mode <= LOSS:
         for at in range(classes):
-            below = load(zero, work, None, at * _FOUR, None)
+            below = load(zero, work, None, at * TILE, None)
             own = pointwise.where_equal(label, float(at), below, own)
         results[0, LOSS_SUM] += total(pointwise.times(weight, loss - own))
         # A label that names no class has left a NaN.
         flag = pointwise.add_negative_part(pointwise.add_negative_part(zero, weight), own * own)
         results[0, RANGE_FLAG] += total(flag)
 
-    for at in range(classes):
+    for at in range(0 if mode == LOSS_ALONE else classes):
         value, own_odds = (
-            load(zero, work, None, at * _FOUR, None),
-            load(zero, odds, None, at * _FOUR, None),
+            load(zero, work, None, at * TILE, None),
+            load(zero, odds, None, at * TILE, None),
         )
         if mode == PRODUCT:
             value = pointwise.times(own_odds, value - mean)
@@ -173,9 +176,9 @@ def softmax_sweep(
         if sparse is not None:
             add_class_products(sparse, first, used, True, margins, parameters[1:])
 
-        for row in range(0, count, _FOUR):
-            some, work = min(_FOUR, count - row), odds.reshape(-1)
-            _softmax(mode, classes, first + row, some, given, margins[row:], work, out, results)
+        for row in range(0, count, TILE):
+            some, work = min(TILE, count - row), odds.reshape(-1)
+            softmax_tile(mode, classes, first + row, some, given, margins[row:], work, out, results)
 
         if table is not None and mode < MARGINS:
             block = table[first : first + count].T

@@ -40,7 +40,7 @@ from .simd import (
 )
 from .sparse import add_gradient, add_margins
 from .tile import LANES, multiply_add
-from .vectors import add_multiple
+from .vectors import add_multiple, clear
 
 # What a sweep computes from each row. The first four sum residual * (1, x); the rest fill `out`.
 RESIDUALS = -1  # as LOSS, and `out` gets each residual
@@ -63,12 +63,6 @@ _LANES = 2 * LANES
 _OVERRUN_BLOCK = MAX_BLOCK + _EXP_LANES
 # Each row at most doubles a lane's compounded odds: take their logarithm before they overflow.
 _ROWS_PER_LOGARITHM = 4096
-
-
-@helper
-def _clear(values: Any) -> None:
-    for at in range(len(values)):
-        values[at] = 0.0
 
 
 @helper
@@ -111,7 +105,7 @@ def sweep(
     """
     features, coef = len(parameters) - 1, sums[len(sums) - 1]
     if sparse is None or sparse[4]:
-        _clear(coef)
+        clear(coef)
     if table is not None:
         for feature in range(features):
             coef[feature] = parameters[1 + feature]
@@ -131,7 +125,7 @@ def sweep(
         rows = min(chunk, stop - start - base)
         results = sums[index]
         gradient = results[GRADIENT + 1 :]
-        _clear(results)
+        clear(results)
         losses = compounded = weight_sum = residual_sum = range_flag = offset_flag = zero
         done = compounding = waiting = waiting_first = waiting_spacing = 0
         while done < rows or waiting > 0:

@@ -1,6 +1,6 @@
 """Choose the rows that carry a Hessian, and weigh a Newton step on them."""
 
-from .jit import Indices, IndicesOut, Vector, VectorOut, kernel
+from .jit import IndicesOut, Vector, VectorOut, kernel
 
 # Every row keeps this share of the average chance, which bounds the weight it can be given.
 LEAST_CHANCE = 0.125
@@ -53,18 +53,12 @@ def thin(
 
 
 @kernel
-def dual_moves(
-    rows: Indices, weights: Vector, first: int, curvatures: Vector, margins: Vector
-) -> tuple[float, float]:
-    """The sum of move² / curvature, and the largest |move| / curvature, for move = weight * margin.
-
-    `curvatures` and `margins` are those of all rows from `first` on; the rest, of the kept ones.
-    """
+def dual_moves(weights: Vector, curvatures: Vector, margins: Vector) -> tuple[float, float]:
+    """Σ move² / curvature, and the largest |move| / curvature, for move = weight * margin."""
     divergence = largest = 0.0
-    for at in range(len(rows)):
-        row = rows[at] - first
-        if weights[at] > 0 and margins[row] != 0:
-            move = weights[at] * margins[row]
+    for row in range(len(weights)):
+        if weights[row] > 0 and margins[row] != 0:
+            move = weights[row] * margins[row]
             share = move / curvatures[row]
             divergence += share * move
             largest = max(largest, abs(share))

@@ -16,6 +16,18 @@ _LANES = 2 * LANES
 
 
 @helper
+def clear(vector: Any) -> None:
+    for at in range(len(vector)):
+        vector[at] = 0.0
+
+
+@helper
+def copy_multiple(values: Any, factor: float, out: Any) -> None:
+    clear(out)
+    add_multiple(values, None, factor, out, 0, len(out))
+
+
+@helper
 def dot_from(matrix: Any, row: Any, vector: Any, start: int, stop: int) -> float:
     """matrix[row, start:stop] @ vector[start:stop]"""
     sums = zeros(1, _LANES)
@@ -108,11 +120,3 @@ def secant_loop(
         if outward:
             shares[at] = share
         add_multiple(added, at, -share if outward else shares[at] - share, vector, 0, size)
-
-
-@helper
-def fill(vector: Any, value: float) -> None:
-    at = 0
-    while at < len(vector):
-        vector[at] = value
-        at = opaque(at + 1)

@@ -131,7 +131,7 @@ class LogisticRegressionCV(LinearClassifier):
         options, grid = self._options(), (len(folds), len(ratios), len(Cs))
         given = Given(rows.X, rows.y, rows.sample_weight, rows.class_weight)
         threads = options["n_threads"]
-        problem = Problem(given, 0.0, self.fit_intercept, options["max_iter"], None, threads)
+        problem = Problem(given, 0.0, self.fit_intercept, options["max_iter"], threads)
         data = cast("InMemoryData", problem.data)
         rows.X = data.table.X
         splitter = Splitter(problem, given, folds, 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,10 @@ StopReason = Literal["converged", "small_step", "max_iter", "separation", "stall
 
 # Relative differences in the objective under this may be rounding alone.
 ROUNDING = 1e-15
+
+
+# Compiled loops keep the gradients of their iterates to themselves.
+NO_GRADIENT = np.empty(0)
 
 
 @dataclass(slots=True)
@@ -35,6 +39,20 @@ class Result:
 
 # Told of each iterate, the first included. Returns why to stop there, or None to go on.
 Monitor = Callable[[Point], StopReason | None]
+
+
+@dataclass(slots=True)
+class History:
+    """The plainest monitor, which keeps each value."""
+
+    max_iter: int
+    on_step: Callable[[], None] = lambda: None
+    values: list[float] = field(default_factory=list)
+
+    def __call__(self, point: Point) -> StopReason | None:
+        self.values.append(point.value)
+        self.on_step()
+        return "max_iter" if len(self.values) > self.max_iter else None
 
 
 class Objective:

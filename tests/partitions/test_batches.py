@@ -114,7 +114,7 @@ def test_the_bound_from_a_sample_holds_on_all_rows(small_sample):
     case = make_case(40_000, 3, bias=-3.0)
     case = replace(case, sample_weight=np.random.default_rng(0).lognormal(size=40_000))
     given = Given(in_batches(case)["X"], None)
-    sample = Problem(given, 0.0, True, 1, None, None).data.sample(1)
+    sample = Problem(given, 0.0, True, 1, None).data.sample(1)
     weight_of = dict(zip(case.X[:, 0].tolist(), case.sample_weight.tolist(), strict=True))
     own = np.array([weight_of.pop(value) for value in sample.table.X[:, 0].tolist()])
     assert 1800 < sample.n_rows < 2200
@@ -283,7 +283,7 @@ def test_the_next_batch_is_read_while_this_one_is_computed(read_ahead):
         computing.set()
         return int(read.wait(10))
 
-    data = Problem(Given(flr.Batches(make_iterator), None), 0.0, True, 1, None, None).data
+    data = Problem(Given(flr.Batches(make_iterator), None), 0.0, True, 1, None).data
     armed = True
     assert data.sum_parts(wait_for_the_reader) == 2
     assert threads == {threading.current_thread()}

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..._data.protocol import SelectableData
 from ..._kernels.likelihood import GRADIENT, MEMORY, SPARE, STEP, TILE, VECTORS, descend
-from ..._kernels.simd import CACHE_LINE
+from ..._linalg import aligned
 from ..._types import Floats
-from ..objective import Point
+from ..objective import NO_GRADIENT, Point
 from .likelihood import Expansion, Likelihood
 from .whitening import Whitening, least_shares
 
@@ -25,17 +25,10 @@ _MAX_ITERATES = 50
 _MOST_VARIANCE = 1e5
 # With no offsets and four times the weights, the curvatures at zero are the weights.
 _LEVEL = np.array([[1.0], [4.0], [0.0]])
-_NO_GRADIENT = np.empty(0)
 
 
 def step_cost(likelihood: Likelihood) -> int:
     return likelihood.data.n_rows * (len(likelihood.dropped) + _ROW_COLUMNS) ** 2
-
-
-def _aligned_zeros(height: int, width: int) -> Floats:
-    """Loads that straddle cache lines would cost a fifth of the time."""
-    values = np.zeros(height * width + CACHE_LINE // 8)
-    return values[-values.ctypes.data % CACHE_LINE // 8 :][: height * width].reshape(height, width)
 
 
 class SmallLikelihood:
@@ -43,7 +36,7 @@ class SmallLikelihood:
         self._likelihood, data = likelihood, cast("SelectableData", likelihood.data)
         (X, labels, weights, offsets), dropped = data.arrays(), likelihood.dropped
         size, count, features = len(dropped), len(X), data.features
-        padded = _aligned_zeros(size + 3, -(-count // TILE) * TILE)
+        padded = aligned(np.zeros, size + 3, -(-count // TILE) * TILE)
         self._columns, self._given = padded[:size], padded[size:]
         columns, given = self._columns[:, :count], self._given[:, :count]
         columns[0] = 1.0
@@ -102,7 +95,7 @@ class SmallLikelihood:
         if on_step:
             likelihood.data.count_passes(count if likelihood.convex else 2 * count)
             for at, value in enumerate(path[:count, size].tolist()):
-                on_step(Point(path[at, :size], value, _NO_GRADIENT))
+                on_step(Point(path[at, :size], value, NO_GRADIENT))
         root = Whitening(inverse.T, likelihood.dropped, np.zeros(size, bool), likelihood.null)
         last, gradient, step = path[count - 1], vectors[GRADIENT, :size], vectors[STEP, :size]
         variance = largest * likelihood.share

@@ -8,13 +8,13 @@ from ..._kernels.vectors import in_units
 from ..._linalg import PRECISION, Cholesky, padded_widths
 from ..._types import Array, Floats
 from ..objective import Point
+from ..smooth.costs import SINGLE_WIDTH
 from .penalty import Penalty
 
 # A Hessian takes as many rows as cost this many passes, within these limits for each parameter.
 _HESSIAN_PASSES, _ROWS_PER_PARAMETER = 2.0, (12, 600)
 # The Python around a step, and around a Hessian, in cycles; and a step's work on a matrix entry.
 _STEP_OVERHEAD, _HESSIAN_OVERHEAD, _CYCLES_PER_ENTRY = 200e3, 500e3, 3
-_SINGLE_WIDTH = 96
 # The diagonal grows by this many times its rounding error, so that collinear columns have a factor.
 # float32 serves while every pivot is this many times larger again.
 DAMPING, _SINGLE_MARGIN = 30, 30
@@ -35,7 +35,7 @@ class MatrixModel:
     def __init__(self, data: Data) -> None:
         self._data, size = data, len(data.columns.scale)
         self._units = data.columns.center, np.ones(size), data.columns.width
-        self._single = size >= _SINGLE_WIDTH
+        self._single = size >= SINGLE_WIDTH
         affordable = _HESSIAN_PASSES * data.pass_cycles() / data.hessian_row_cycles(self._single)
         fewest, most = (count * size for count in _ROWS_PER_PARAMETER)
         self._n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))

@@ -7,12 +7,13 @@ import numpy as np
 from ..._data.protocol import Data
 from ..._kernels.penalty import LASSO
 from ..._types import Floats
-from ..objective import Monitor, Objective, Point, Result
+from ..objective import History, Monitor, Objective, Point, Result
 from ..smooth.route import solve
 from .penalty import Penalty
 from .proximal import prefers_matrix
 from .segments import in_segments, suits_segments
-from .working_set import Limits, Traced, WorkingSet, point_by_point
+from .stretch import Limits, Stretch
+from .working_set import WorkingSet, point_by_point
 
 # Smaller problems gain less from a sample than its Python costs.
 _SAMPLED_ELEMENTS = 2_000_000
@@ -31,9 +32,7 @@ def first_point(data: Data, penalty: Penalty, init: Floats | None) -> Point:
         if sample is not None and prefers_matrix(sample):
             rough = WorkingSet(sample, first_point(sample, penalty, None), in_memory=False)
             tol = _SAMPLE_ACCURACY * size / sample.n_rows
-            found = rough.minimise(
-                penalty, tol, Limits(tol, _MAX_SAMPLE_STEPS).recording([]), careful=False
-            )
+            found = rough.minimise(penalty, tol, History(_MAX_SAMPLE_STEPS), careful=False)
             init = found.point.parameters
     null, value = data.null_model()
     inside = penalty.feasible(null, data.columns)
@@ -59,7 +58,7 @@ def top_of_path(data: Data, penalty: Penalty, max_iter: int) -> tuple[Point, Flo
     pinned = penalty.pinned()
     solver = WorkingSet(data, first_point(data, pinned, None))
     if (pinned.excess(solver.point, data.features.center) * data.features.scale).max() > _LEVEL:
-        solver.minimise(pinned, 0.0, Limits(0.0, max_iter).recording([]), careful=True)
+        solver.minimise(pinned, 0.0, History(max_iter), careful=True)
     slopes = penalty.at(0.0, 0.0).excess(solver.point, data.features.center)[1:]
     factors = penalty.terms[LASSO, 1 : penalty.width]
     return solver.point, np.where((slopes > 0) & (factors > 0), slopes / factors, 0.0)
@@ -67,16 +66,15 @@ def top_of_path(data: Data, penalty: Penalty, max_iter: int) -> tuple[Point, Flo
 
 def follow_path(
     data: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
-) -> Iterator[Traced]:
-    """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
+) -> Iterator[Stretch]:
+    """Each optimum in turn. `start` holds the loss and its gradient."""
     if suits_segments(data, penalties, limits.tol):
         yield from in_segments(data, penalties, start, limits)
     elif not penalties[0].is_smooth or prefers_matrix(data):
         yield from point_by_point(data, penalties, start, limits)
     else:
         for penalty in penalties:
-            history: list[float] = []
-            monitor = limits.recording(history)
-            result = solve(data, penalty.ridges, start.parameters, limits.tol, monitor)
+            history = limits.history()
+            result = solve(data, penalty.ridges, start.parameters, limits.tol, history)
             start = result.point
-            yield result, history
+            yield Stretch.lone(result, history)

@@ -6,26 +6,27 @@ against all columns, which costs far less than a pass for each.
 
 import bisect
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import numpy as np
 
-from ..._data.protocol import Data, SelectableData, TwoClassData, places_of
+from ..._data.protocol import Data, TwoClassData, places_of
 from ..._kernels.active_set import WORK_ROWS
 from ..._kernels.newton import NEARLY_POLISHED
 from ..._kernels.penalty import first_violations
 from ..._kernels.small_path import small_path
-from ..._kernels.softmax import BLOCK, EXTRA_ROWS
-from ..._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
-from ..._kernels.tile import LANES
+from ..._kernels.small_problem import BLOCK_ROWS
 from ..._linalg import PRECISION, gram_row_cycles, padded_widths
-from ..._types import Floats
-from ..objective import ROUNDING, Objective, Point, Result
+from ..._types import Array, Floats
+from ..objective import ROUNDING, Objective, Point
+from ..small_problem import small_problem
 from .matrix_model import DAMPING
 from .penalty import Penalty
 from .proximal import SAFETY, SLOPE_ALLOWANCE
-from .working_set import Limits, Traced, most_pressing, nonzero_features, point_by_point
+from .stretch import Limits, Stretch
+from .working_set import most_pressing, nonzero_features, point_by_point
 
 # Points in a segment, and in a compiled call on all columns, for which Ctrl-C must wait.
 _POINTS, _MOST_POINTS = 16, 128
@@ -45,8 +46,7 @@ _CHOSEN_MULTIPLE, _CHOSEN_SPARE = 1.5, 24
 _PATIENCE = 3, 0.05
 # The loss is level where all classes move together, so rounding must not be followed there.
 _CLASS_DAMPING = 100
-_MAX_STEPS, _PANEL_ROWS = 16, 128
-_NO_GRADIENT = np.empty(0)
+_MAX_STEPS = 16
 
 
 def _hessian_cycles(data: Data, size: int) -> float:
@@ -82,13 +82,11 @@ def suits_segments(data: Data, penalties: Sequence[Penalty], tol: float) -> bool
 
 def _solve_small(
     data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits
-) -> list[Traced]:
+) -> Stretch | None:
     """As many of the points as plain Newton steps reach."""
-    X, labels, weights, offsets = cast("SelectableData", data).arrays()
     columns, size, total, many = data.features, len(start), data.total_weight, data.n_outputs > 1
     room = 1 + bisect.bisect(range(1, size), _SMALL_HESSIAN, key=partial(_hessian_cycles, data))
     width, stride = padded_widths(room, np.float64)
-    class_height = (2 * (columns.width + BLOCK) + EXTRA_ROWS) * many
     damping = DAMPING * PRECISION[np.float64] * (_CLASS_DAMPING if many else 1)
     patience = _PATIENCE[0] + _PATIENCE[1] * _likely_size(start)
     # The Hessian may be several points old, which calls for twice the safety.
@@ -98,14 +96,7 @@ def _solve_small(
     by_class[0, :, 0] += (by_class[0] * columns.center).sum(axis=1)
     values = np.full((len(penalties), 1 + min(limits.max_iter, _MAX_STEPS)), np.nan)
     count = small_path(
-        not many or None,
-        many or None,
-        X - columns.center[1:],
-        labels,
-        NO_NARROW_LABELS,
-        weights,
-        offsets.ravel(),
-        offsets.reshape(-1, data.n_outputs),
+        *small_problem(data, centred=True),
         penalties[0].terms,
         np.array([(each.l1, each.l2) for each in penalties]) * total,
         np.array([damping, *allowed, patience]),
@@ -114,14 +105,12 @@ def _solve_small(
         np.empty(size, np.int64),
         np.empty(size, np.int64),
         np.empty((data.n_rows, data.n_outputs)),
-        np.zeros((9, size)),
-        np.zeros((min(_PANEL_ROWS, data.n_rows), stride)),
+        np.zeros((10, size)),
+        np.zeros((min(BLOCK_ROWS, data.n_rows), stride)),
         np.empty(width * width),
         np.empty(room * room),
         np.empty((room, room)),
         np.zeros((WORK_ROWS, room)),
-        np.zeros((4, GRADIENT + size + PADDING)),
-        np.zeros((class_height, -(-data.n_outputs // LANES) * LANES)),
         path,
         values,
     )
@@ -131,41 +120,49 @@ def _solve_small(
         row[:length] for row, length in zip((values / total).tolist(), lengths, strict=True)
     ]
     data.count_passes(sum(lengths[:count]) - count + 1)
-    return [
-        (Result(Point(path[1 + at], history[-1], _NO_GRADIENT), "converged", True), history)
-        for at, history in enumerate(histories[:count])
-    ]
+    return Stretch.converged(path[1 : 1 + count], histories[:count]) if count else None
 
 
-def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Traced | None:
+def small_optimum(data: Data, penalty: Penalty, max_iter: int) -> Stretch | None:
     """One fit to rounding, if it is small and needs no more than plain Newton steps."""
     if not _is_small(data, _ONE_FIT_SHARE) or len(penalty.loose_features()):
         return None
     start = penalty.feasible(data.null_model()[0], data.columns)
-    solved = _solve_small(data, [penalty], start, Limits(NEARLY_POLISHED, max_iter))
-    return solved[0] if solved else None
+    return _solve_small(data, [penalty], start, Limits(NEARLY_POLISHED, max_iter))
 
 
-def _solve(data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits) -> list[Traced]:
+def _solve(
+    data: Data, penalties: Sequence[Penalty], start: Floats, limits: Limits
+) -> list[Stretch]:
     """The first of the points, if not all."""
-    solved = []
+    small = None
     if _hessian_cycles(data, _likely_size(start)) <= _SMALL_HESSIAN:
-        solved = _solve_small(data, penalties, start, limits)
+        small = _solve_small(data, penalties, start, limits)
+    solved = [small] if small else []
     # One hard point may stop the compiled loop. If it can run out of room, it would stop again.
-    if rest := penalties[len(solved) :][: 1 if _is_small(data) else None]:
-        point = Objective(data, 0.0).at(solved[-1][0].point.parameters if solved else start)
+    if rest := penalties[len(small or ()) :][: 1 if _is_small(data) else None]:
+        point = Objective(data, 0.0).at(small.parameters[-1] if small else start)
         solved += point_by_point(data, rest, point, limits)
     return solved
 
 
+def _first_points(solved: list[Stretch], count: int, features: Array) -> Iterator[Stretch]:
+    for stretch in solved:
+        if count > 0:
+            whole = count >= len(stretch)
+            some = stretch.parameters[:count], stretch.histories[:count]
+            yield replace(stretch if whole else Stretch.converged(*some), features=features)
+        count -= len(stretch)
+
+
 def in_segments(
     whole: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
-) -> Iterator[Traced]:
+) -> Iterator[Stretch]:
     data, parameters = cast("TwoClassData", whole), start.parameters
     if _stays_whole(data):
         while penalties:
             yield from (solved := _solve(data, penalties[:_MOST_POINTS], parameters, limits))
-            penalties, parameters = penalties[len(solved) :], solved[-1][0].point.parameters
+            penalties, parameters = penalties[sum(map(len, solved)) :], solved[-1].parameters[-1]
         return
 
     columns, width = data.features, data.features.width
@@ -188,17 +185,15 @@ def in_segments(
             part, [unit.at(each.l1, each.l2) for each in segment], parameters[places], limits
         )
 
-        slopes = data.column_slopes(part.residuals([each.point.parameters for each, _ in solved]))
-        l1s = np.array([each.l1 for each in segment[: len(solved)]])
-        firsts = np.full(width - 1, float(len(solved)))
+        points = np.concatenate([stretch.parameters for stretch in solved])
+        slopes = data.column_slopes(part.residuals(points))
+        l1s = np.array([each.l1 for each in segment[: len(points)]])
+        firsts = np.full(width - 1, float(len(points)))
         first_violations(segment[0].terms, l1s, slopes, firsts)
-        firsts[features] = len(solved)
-        missed, passed = firsts < len(solved), int(firsts.min())
-        for result, history in solved[:passed]:
-            parameters = np.zeros(width)
-            parameters[places] = result.point.parameters
-            result.point = Point(parameters, result.point.value, _NO_GRADIENT)
-            yield result, history
+        firsts[features] = len(points)
+        missed, passed = firsts < len(points), int(firsts.min())
+        yield from _first_points(solved, passed, features)
         if passed:
-            gradient[1:] = slopes[passed - 1]
+            parameters, gradient[1:] = np.zeros(width), slopes[passed - 1]
+            parameters[places] = points[passed - 1]
         penalties, failures = penalties[passed:], 0 if passed else failures + 1

@@ -2,8 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import cast
 
@@ -14,6 +13,7 @@ from ..._types import Array, Floats
 from ..objective import Monitor, Objective, Point, Result, StopReason
 from .penalty import Penalty
 from .proximal import ProximalNewton
+from .stretch import Limits, Stretch
 
 # A set holds the non-zero columns and some others: at least a few and a share of those, and at most
 # more and a multiple.
@@ -27,26 +27,6 @@ _MOST_COLUMNS = 0.6
 _LARGE_SET = 10_000
 # While more columns may join, a set is solved until a step gains this share of its first.
 _ROUGH_SHARE = 2e-2
-
-
-Traced = tuple[Result, list[float]]
-
-
-@dataclass(slots=True)
-class Limits:
-    """What holds for each point of a path."""
-
-    tol: float
-    max_iter: int
-    on_step: Callable[[], None] = lambda: None
-
-    def recording(self, history: list[float]) -> Monitor:
-        def monitor(point: Point) -> StopReason | None:
-            history.append(point.value)
-            self.on_step()
-            return "max_iter" if len(history) > self.max_iter else None
-
-        return monitor
 
 
 def most_pressing(excess: Floats, kept: Array, size: int) -> Array:
@@ -169,13 +149,12 @@ class WorkingSet:
 
 def point_by_point(
     data: Data, penalties: Sequence[Penalty], start: Point, limits: Limits
-) -> Iterator[Traced]:
-    """Each optimum in turn, with its history. `start` holds the loss and its gradient."""
+) -> Iterator[Stretch]:
+    """Each optimum in turn. `start` holds the loss and its gradient."""
     solver, known = WorkingSet(data, start, lasting=not penalties[0].l2), -1
     for penalty in penalties:
         # Whether an optimum exists depends on which columns are loose, and on nothing else.
         changed = known < 0 or not penalty.l1 + penalty.l2
         loose = len(penalty.loose_features()) if changed else known
-        history: list[float] = []
-        monitor, careful, known = limits.recording(history), loose > max(0, known), loose
-        yield solver.minimise(penalty, limits.tol, monitor, careful=careful), history
+        history, careful, known = limits.history(), loose > max(0, known), loose
+        yield Stretch.lone(solver.minimise(penalty, limits.tol, history, careful=careful), history)

@@ -102,7 +102,7 @@ def _search(data: Data, basis: Floats, moving: Data) -> Floats | None:
     return None
 
 
-def _sparsest(data: Data, direction: Floats) -> Floats:
+def sparsest(data: Data, direction: Floats) -> Floats:
     """The same margins from few columns, so that a rare level is named and its siblings are not."""
     scale = data.columns.scale
     every = data.map_parts(
@@ -172,8 +172,8 @@ def _in_null_space(
         return None
     # The fit has usually run some way along the direction, which then shows in its parameters.
     if _separates(data, guess := _cleaned(data, hessian.null_part(parameters))):
-        return _sparsest(data, guess)
+        return sparsest(data, guess)
     basis = _cleaned(data, hessian.null_basis())
     basis[:, :: data.columns.width] *= data.fit_intercept
     direction = _search(data, basis, contests(False))
-    return None if direction is None else _sparsest(data, direction)
+    return None if direction is None else sparsest(data, direction)

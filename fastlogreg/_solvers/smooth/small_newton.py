@@ -1,51 +1,33 @@
 """Plain Newton in one compiled call, for problems whose Hessian costs less than Python does."""
 
-from typing import cast
-
 import numpy as np
 
-from ..._data.protocol import SelectableData, dual_bound
+from ..._data.protocol import dual_bound
 from ..._kernels.newton import newton
-from ..._kernels.softmax import BLOCK, EXTRA_ROWS
-from ..._kernels.sweep import GRADIENT, NO_NARROW_LABELS, PADDING
-from ..._kernels.tile import LANES
+from ..._kernels.small_problem import BLOCK_ROWS
 from ..._kernels.vectors import dot
 from ..._linalg import PRECISION, padded_widths
-from ..objective import ROUNDING, Monitor, Objective, Point, Result
+from ..objective import NO_GRADIENT, ROUNDING, Monitor, Objective, Point, Result
+from ..small_problem import small_problem
 from .stopping import judge
 
 _MAX_ITERATES = 16
-_PANEL_ROWS = 128
-_NO_GRADIENT, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 
 def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result | None:
     """The optimum to rounding, or None, with `monitor` untold, if the problem needs more care."""
-    data = cast("SelectableData", objective.data)
+    data = objective.data
     if data.n_outputs > 1 and not objective.penalised:
         # Its steps would run on under separation, until rounding hid that from the proof.
         return None
-    (X, labels, weights, offsets), columns = data.arrays(), data.columns
+    columns = data.columns
     size, total, many = len(columns.scale), data.total_weight, data.n_outputs > 1
     width, stride = padded_widths(size, np.float64)
-    per_column, path = np.zeros((4, size)), np.zeros((_MAX_ITERATES + 1, size))
+    per_column, path = np.zeros((5, size)), np.zeros((_MAX_ITERATES + 1, size))
     values, ridges = np.empty(_MAX_ITERATES), objective.ridges * total
     path[0] = data.null_model()[0]
-    chances = class_room = class_offsets = _NO_MATRIX
-    if many:
-        height = 2 * (columns.width + BLOCK) + EXTRA_ROWS
-        chances = np.empty((data.n_rows, data.n_outputs))
-        class_room = np.zeros((height, -(-data.n_outputs // LANES) * LANES))
-        class_offsets, offsets = offsets.reshape(-1, data.n_outputs), _NO_GRADIENT
     count, passes, divergence, move = newton(
-        not many or None,
-        many or None,
-        X,
-        labels,
-        NO_NARROW_LABELS,
-        weights,
-        offsets,
-        class_offsets,
+        *small_problem(data, centred=False),
         data.fit_intercept,
         ridges,
         columns.center,
@@ -53,13 +35,11 @@ def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result |
         columns.noise,
         PRECISION[np.float64],
         np.arange(data.n_rows),
-        np.empty((3, data.n_rows)),
+        np.empty((2, data.n_rows)),
         per_column,
-        np.zeros((_PANEL_ROWS, stride)),
+        np.zeros((min(BLOCK_ROWS, data.n_rows), stride)),
         np.zeros((width, width)),
-        np.zeros((2, GRADIENT + size + PADDING)),
-        chances,
-        class_room,
+        np.empty((data.n_rows, data.n_outputs)),
         path,
         values,
     )
@@ -74,7 +54,7 @@ def small_newton(objective: Objective, tol: float, monitor: Monitor) -> Result |
     if not proven:
         return None
     for at, value in enumerate((values[:count] / total).tolist()):
-        point = Point(path[at], value, _NO_GRADIENT)
+        point = Point(path[at], value, NO_GRADIENT)
         if (stop_reason := monitor(point)) == "callback" or (stop_reason and at < count - 1):
             return judge(objective, objective.at(path[at]), tol, stop_reason)
     return Result(point, "converged", converged=True)
