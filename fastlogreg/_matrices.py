@@ -16,13 +16,13 @@ class RightFactor:
 
     def __init__(self, matrix: Floats, *, triangular: bool = False) -> None:
         self._triangular, self._width = triangular, matrix.shape[1]
-        self._padded = np.zeros((len(matrix), padded_widths(self._width, np.float64)[0]))
-        self._padded[:, : self._width] = matrix
+        self.padded = np.zeros((len(matrix), padded_widths(self._width, np.float64)[0]))
+        self.padded[:, : self._width] = matrix
 
-    def after(self, left: Floats, *, sparse: bool = False) -> Floats:
+    def after(self, left: Floats) -> Floats:
         """left @ matrix, in this thread. `left` may have columns to spare."""
-        out = np.zeros((len(left) + SPARE_ROWS, self._padded.shape[1]))
-        add_product(np.ascontiguousarray(left), self._padded, self._triangular, sparse, out)
+        out = np.zeros((len(left) + SPARE_ROWS, self.padded.shape[1]))
+        add_product(np.ascontiguousarray(left), self.padded, self._triangular, out)
         return out[: len(left), : self._width]
 
 

@@ -44,8 +44,7 @@ def _require(name: str, values: Floats, valid: Array, rule: str, problem: Proble
         )
 
 
-def _read_bounds(bounds: Bounds, problem: Problem) -> tuple[Floats, Floats]:
-    pair: Any = (None, None) if bounds is None else bounds
+def _read_bounds(pair: Any, problem: Problem) -> tuple[Floats, Floats]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise TypeError("bounds must be a pair (lower, upper), of numbers or one for each column.")
     if isinstance(pair, list) and [np.shape(each) for each in pair] == [(2,), (2,)]:
@@ -73,12 +72,13 @@ class PenaltyShape:
         scale_penalty: bool,
         bounds: Bounds,
     ) -> None:
-        factors = 1.0 if penalty_factor is None else penalty_factor
-        self._factors = _per_column("penalty_factor", factors, problem)
-        valid = (self._factors >= 0) & (self._factors < math.inf)
-        _require("penalty_factor", self._factors, valid, "finite and not negative", problem)
+        self._factors: Any = 1.0
+        if penalty_factor is not None:
+            self._factors = _per_column("penalty_factor", penalty_factor, problem)
+            valid = (self._factors >= 0) & (self._factors < math.inf)
+            _require("penalty_factor", self._factors, valid, "finite and not negative", problem)
         self._scaled = as_flag("scale_penalty", scale_penalty)
-        self._bounds = _read_bounds(bounds, problem)
+        self._bounds = None if bounds is None else _read_bounds(bounds, problem)
 
     def penalty(self, problem: Problem) -> Penalty:
         """At unit strengths, with any scales taken from that problem's rows and weights."""

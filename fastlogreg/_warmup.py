@@ -8,6 +8,7 @@ import numpy as np
 from ._data.pieces import Pieces
 from ._fit import fit
 from ._gradient_descent import gradient_descent
+from ._kernels.sparse import TERMS, product_lengths
 from ._losses import log_loss, loss_and_gradient
 from ._sigmoid import sigmoid
 from ._solvers.smooth.blocks import condensed
@@ -60,8 +61,6 @@ def _call_each(X: Any, y: Array) -> None:
 
 
 def _warm_lasso(generator: np.random.Generator) -> None:
-    from ._kernels.coordinates import STEPS, descend
-    from ._kernels.selection import keep_columns
     from ._path import fit_path
 
     for dtype in _FLOATS:
@@ -69,12 +68,19 @@ def _warm_lasso(generator: np.random.Generator) -> None:
         fit(X, y, l1=1.0, n_threads=1)
         fit_path(X, y, strengths=2, n_threads=1)
         fit(X[:, :3], np.arange(20) % 3, l1=1.0, n_threads=1)
-    # A fit would need SciPy to reach these, so each is called on no rows at all.
+
+
+def _warm_on_no_rows() -> None:
+    """A fit would need SciPy to reach these."""
+    from ._kernels.coordinates import STEPS, descend
+    from ._kernels.selection import keep_columns
+
     vector, matrix, starts = np.empty(0), np.empty((0, 0)), np.zeros(2, np.int64)
     for dtype, index_type in itertools.product(_FLOATS, _INDICES):
         values, places = np.empty(0, dtype), np.empty(0, np.int32)
-        rows = values, np.empty(0, index_type), starts, vector, False
+        rows = values, np.empty(0, index_type), starts, vector, TERMS
         keep_columns(rows, places, values, places, starts[:0])
+        product_lengths(rows, matrix, matrix, vector)
         if index_type is np.int32:  # only 2^31 rows need the other
             moves = np.empty((STEPS, 0))
             descend(rows, matrix, matrix, matrix, matrix, 0.0, 0.0, starts[:0], matrix, moves)
@@ -90,7 +96,9 @@ def warmup() -> None:
 
     for dtype in _FLOATS:
         sigmoid(np.zeros(1, dtype))
+        log_loss([0], logits=np.zeros((1, 3), dtype))
         Pieces([np.zeros(1)], (1, 1), dtype).whole(1)
+    sigmoid(0.0)
     generator = np.random.default_rng(0)
     for dtype, (n_rows, n_features, center) in itertools.product(_FLOATS, _PROBLEMS):
         # Correlated, or the diagonal would serve them all.
@@ -105,6 +113,7 @@ def warmup() -> None:
         _call_each(generator.standard_normal(shape, dtype), np.arange(shape[0]) % 3)
     condensed(generator.standard_normal((4, 4)), 2, 1)
     _warm_lasso(generator)
+    _warm_on_no_rows()
     rows, y = generator.standard_normal((200, 3)), np.arange(200) % 2
     infer(rows, y, clusters=np.arange(200) % 7, n_threads=1).model.predict_proba(rows[:1])
     infer(rows[:, [0, 0]], y, n_threads=1)  # collinear columns take the general route

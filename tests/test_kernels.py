@@ -1,4 +1,4 @@
-"""Every kernel against the reference. test_targets.py runs this file again on other CPUs."""
+"""Every kernel against the reference. test_cpu_targets.py runs this file again on other CPUs."""
 
 import tempfile
 

@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from .._kernels.elementwise import probabilities
-from .._kernels.sweep import CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PADDING, PRODUCT
+from .._kernels.sweep import (
+    CURVATURE,
+    CURVED,
+    GRADIENT,
+    LOSS,
+    LOSS_SUM,
+    MARGINS,
+    PADDING,
+    PRODUCT,
+    RESIDUALS,
+)
 from .._kernels.thinning import dual_moves
 from .._linalg import PRECISION, gram, gram_row_cycles
 from .._types import Array, Floats
@@ -108,12 +117,21 @@ class BinaryData(InMemoryData):
             self.table.gather(rows, weights, (center + self.shift)[1:], scale[1:], panel)
         return panel[:, 1:-PADDING]
 
+    def _curved(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Each row's curvature, and the sum of the rows times those, from one read."""
+        given, out = self.outcomes, np.empty(self.n_rows)
+        per_row = NOTHING, given.weights, given.offsets
+        sums = self.table.sweep(CURVED, parameters, *per_row, self._kernel_shift, out=out)
+        return out, sums[GRADIENT:]
+
     def curvature_moments(self, parameters: Floats) -> Moments:
-        if not self._is_level(parameters):
-            return self.moments(self._sweep(CURVATURE, parameters))
-        self._moments = self._moments or self.moments()
-        odds = math.exp(-abs(parameters[0]))
-        return replace(self._moments, mass=self._moments.mass * odds / (1 + odds) ** 2)
+        return self._moments_from(*self._curved(parameters), self.fit_intercept)
+
+    def row_residuals(self, parameters: Floats, rows: slice) -> Floats:
+        given, out = self.outcomes, np.empty(rows.stop - rows.start)
+        per_row = given.labels, given.weights, given.offsets
+        self.table.sweep(RESIDUALS, parameters, *per_row, self._kernel_shift, rows=rows, out=out)
+        return out
 
     def residuals(self, points: Floats) -> Floats:
         given, rows = self.outcomes, slice(0, self.n_rows)
@@ -141,10 +159,14 @@ class BinaryData(InMemoryData):
         return [(self, parameters)]
 
     def curvature(self, parameters: Floats) -> LocalCurvature:
-        curvatures = self._sweep(CURVATURE, parameters)
-        mass = max(float(curvatures.sum()) / self.total_weight, np.finfo(np.float64).tiny)
+        curvatures, with_intercept = self._curved(parameters)
+        with_intercept /= self.total_weight
+        mass = max(float(with_intercept[0]), np.finfo(np.float64).tiny)
+        self.count_passes(1)
 
         def product(vector: Floats) -> Floats:
+            if not vector[1:].any():
+                return vector[0] * with_intercept
             self.count_passes(1)
             sums = self.table.sweep(PRODUCT, vector, weights=curvatures, shift=self._kernel_shift)
             return sums[GRADIENT:] / self.total_weight

@@ -13,7 +13,7 @@ from .._kernels.class_pairs import from_pair_products
 from .._kernels.cuda.hessian import DEPTH, TILE, dual_moves, gram_for, thin
 from .._kernels.cuda.toolkit import RESIDENT_BLOCKS
 from .._kernels.softmax import PROBABILITIES
-from .._kernels.sweep import COMBINATION, CURVATURE, MARGINS, PRODUCT
+from .._kernels.sweep import COMBINATION, CURVATURE, GRADIENT, MARGINS, PRODUCT
 from .._kernels.thinning import ROUNDS
 from .._linalg import PRECISION, padded_widths
 from .._types import Array, Floats, PerRow
@@ -183,6 +183,11 @@ class _OnDevice(InMemoryData):
 
 
 class DeviceBinary(_OnDevice, BinaryData):
+    def _curved(self, parameters: Floats) -> tuple[Floats, Floats]:
+        curvatures, shift = self._sweep(CURVATURE, parameters), self._kernel_shift
+        sums = self.table.sweep(COMBINATION, parameters, weights=curvatures, shift=shift)
+        return curvatures, sums[GRADIENT:]
+
     def _choose(self, parameters: Floats, n_rows: int, scale: Floats) -> tuple[Array, Floats]:
         rows, weights = np.asarray(self._thin(*self._bends(parameters), n_rows, scale)).T
         return rows.astype(np.int64), weights.copy()

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from .._kernels.sparse import TERMS
 from .._kernels.sweep import COMBINATION, GRADIENT
 from .._threads import map_slices
 from .._types import Array, Floats, PerRow
@@ -63,12 +64,6 @@ class InMemoryData:
         self.n_entries, self.sparse = table.n_entries, table.sparse
         self.n_outputs, self.total_weight = outcomes.n_outputs, sum(outcomes.class_totals)
         self._known_finite = False
-        self._moments: Moments | None = None
-
-    def _is_level(self, parameters: Floats) -> bool:
-        """Whether every row has the same margins, as at the start of most fits."""
-        coef = parameters.reshape(self.n_outputs, -1)[:, 1:]
-        return self.outcomes.offsets is NOTHING and not coef.any()
 
     def _as(self, kind: type[Kind], table: Table, outcomes: Outcomes) -> Kind:
         """Other rows or outcomes, in the same columns."""
@@ -136,12 +131,16 @@ class InMemoryData:
         values = np.column_stack((np.ones(len(rows)), self.table.dense_rows(rows))) - self.shift
         return values, np.array([self.outcomes.labels[row : row + 1][0] for row in rows])
 
-    def moments(self, weights: PerRow | None = None, *, always_centred: bool = False) -> Moments:
-        given = self.outcomes.weights if weights is None else weights
+    def moments(self, *, always_centred: bool = False) -> Moments:
+        weights, unused = self.outcomes.weights, np.zeros(1 + self.n_features)
+        sums = self.table.sweep(COMBINATION, unused, weights=weights, shift=self._kernel_shift)
+        return self._moments_from(weights, sums[GRADIENT:], self.fit_intercept or always_centred)
+
+    def _moments_from(self, given: PerRow, sums: Floats, centred: bool) -> Moments:
+        """Under the `given` weights, with which the rows have those `sums`."""
         unused, shift = np.zeros(1 + self.n_features), self._kernel_shift
-        sums = self.table.sweep(COMBINATION, unused, weights=given, shift=shift)[GRADIENT:]
         mass = max(float(sums[0]), np.finfo(np.float64).tiny)
-        mean = sums / mass if self.fit_intercept or always_centred else np.zeros_like(unused)
+        mean = sums / mass if centred else np.zeros_like(unused)
         mean[0] = 0.0
         roots = given if given is NOTHING else Computed(lambda rows: np.sqrt(part(given, rows)))
         if not self.sparse:
@@ -186,7 +185,7 @@ class InMemoryData:
             # An outlier would drag the mean away from every other row.
             median, spread = self.features.center, 1 / self.features.scale
             center = np.clip(self.moments().mean, median - spread, median + spread)
-        return (*by_column(self.table), center + self.shift, False), center
+        return (*by_column(self.table), center + self.shift, TERMS), center
 
     def row_space(self, ridges: Floats) -> RowSpace:
         features, weights = self.features, self.outcomes.weights

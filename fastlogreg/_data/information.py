@@ -11,6 +11,7 @@ import numpy as np
 
 from .._kernels.elementwise import probabilities
 from .._kernels.gram import add_outer_products
+from .._kernels.sparse import product_lengths
 from .._kernels.sweep import COMBINATION, CURVATURE, GRADIENT, LOSS, LOSS_SUM, MARGINS, PRODUCT
 from .._kernels.vectors import dot, in_units
 from .._linalg import gram, gram_row_cycles, padded_widths
@@ -18,7 +19,7 @@ from .._matrices import RightFactor
 from .._threads import parallel_map
 from .._types import Array, Floats
 from .binary import BinaryData
-from .protocol import Columns
+from .protocol import Columns, Data
 from .rows import Computed
 from .sparse_table import SparseTable
 from .table import NOTHING, Table, part
@@ -113,8 +114,7 @@ class Rows:
         return both.reshape(-1, 2).T
 
     def residuals(self, data: BinaryData, rows: slice) -> Floats:
-        (first, second), labels = self.chances(data, rows), part(data.outcomes.labels, rows)
-        return self.weights(data, rows) * (second * (1 - labels) - first * labels)
+        return self.share * data.row_residuals(self.parameters, rows)
 
     def squared_residuals(self, data: BinaryData, rows: slice) -> Floats:
         return np.square(self.residuals(data, rows))
@@ -180,27 +180,34 @@ def panels(
         yield at, panel
 
 
-def squared_lengths(
-    table: Table, rows: slice, weights: Floats, units: tuple[Floats, Floats], root: RightFactor
-) -> Floats:
-    """weight * |x @ root|² for each row."""
-    lengths = np.empty(len(weights))
-    sparse = table.n_entries < _MOSTLY_ZEROS * table.n_rows * table.n_features
-    for at, panel in panels(table, np.arange(rows.start, rows.stop), weights, *units):
-        product = root.after(panel, sparse=sparse)
+def is_mostly_zeros(data: Data | Table) -> bool:
+    return data.n_entries < _MOSTLY_ZEROS * data.n_rows * data.n_features
+
+
+def squared_lengths(table: Table, rows: slice, center: Floats, root: RightFactor) -> Floats:
+    """|(1, x - center) @ root|² for each row."""
+    lengths = np.empty(rows.stop - rows.start)
+    if is_mostly_zeros(table):
+        stored = table.softmax_operands(rows, center if center.any() else None)[1]
+        product_lengths(stored, root.padded, np.empty_like(root.padded[:1]), lengths)
+        return lengths
+    picked, units = np.arange(rows.start, rows.stop), (center, np.ones_like(center))
+    for at, panel in panels(table, picked, np.ones(len(picked)), *units):
+        product = root.after(panel)
         np.einsum("ij,ij->i", product, product, out=lengths[at])
     return lengths
 
 
 def leverage_pull(point: Rows, root: Floats, data: BinaryData) -> Floats:
     """Σ leverage * (p - 1/2) * x, which is the gradient of -log(det(Hessian)) / 2."""
-    factor = RightFactor(root, triangular=True)
-    units = data.stored_center, data.features.scale[1:]
+    factor = RightFactor(root * data.features.scale[:, None], triangular=True)
 
     def run(rows: slice) -> Floats:
         first, second = point.chances(data, rows)
         curvatures = point.weights(data, rows) * first * second
-        pulls = squared_lengths(data.table, rows, curvatures, units, factor) * (second - first) / 2
+        lengths = squared_lengths(data.table, rows, data.stored_center, factor)
+        # A row without weight may lie too far out to be squared.
+        pulls = np.where(curvatures > 0, curvatures * lengths, 0.0) * (second - first) / 2
         return _sweep_weighted(data, COMBINATION, point.parameters, rows, pulls)
 
     return _sum_cached(data, run, len(root))

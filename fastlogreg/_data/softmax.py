@@ -140,8 +140,8 @@ class SoftmaxData(InMemoryData):
             return self._as(BinaryData, self.table, outcomes)
 
         points = np.zeros((self.n_outputs, self.features.width))
-        if self._is_level(parameters):
-            # Each class against the rest, on the same rows, whose moments are then found once.
+        if self.outcomes.offsets is NOTHING and not parameters.reshape(points.shape)[:, 1:].any():
+            # All rows are alike: each class stands against the rest, and like ones share a block.
             intercepts, shared = parameters[:: points.shape[1]], binary(self.outcomes.weights)
             rivals = np.where(np.eye(len(points), dtype=bool), -np.inf, intercepts)
             points[:, 0] = intercepts - np.logaddexp.reduce(rivals, axis=1)

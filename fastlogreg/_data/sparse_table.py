@@ -11,10 +11,13 @@ import numpy as np
 from .._kernels.sparse import (
     GREATEST,
     LAST_ROW,
+    MERGED_SQUARES,
     MINUS_LEAST,
     MINUS_SMALLEST,
     REPEATED,
     ROWS,
+    SQUARES,
+    TERMS,
     add_pair_products,
     complete,
     scatter,
@@ -62,6 +65,8 @@ class SparseTable(Table):
     sparse = True
     # The columns of `with_full_columns`, and the place of each column among them.
     _completed = _slot_of = _NO_COLUMNS
+    # Until a survey of all rows finds no entry repeated.
+    _squares = MERGED_SQUARES
 
     def __init__(self, X: Any, n_threads: int | None) -> None:
         """X is a SciPy CSR matrix, or a CSC one to be read transposed. `indptr` was checked."""
@@ -86,7 +91,7 @@ class SparseTable(Table):
         chunks += chunks % 2 * (self.n_entries * outputs > _SHARED_ENTRIES)
         return max(1, -(-self.n_rows // chunks))
 
-    def _rows(self, rows: slice, shift: Floats | None, squared: bool = False) -> tuple[Any, ...]:
+    def _rows(self, rows: slice, shift: Floats | None, wanted: int = TERMS) -> tuple[Any, ...]:
         """Those rows, as the kernels of `sparse` take them."""
         values, indices = self._values, self._indices
         starts = self._starts[rows.start : rows.stop + 1]
@@ -110,10 +115,10 @@ class SparseTable(Table):
             )
         if len(self._completed):
             size = starts[-1] - starts[0] + len(self._completed) * (len(starts) - 1)
-            given = values, indices, starts, NOTHING, False
+            given = values, indices, starts, NOTHING, TERMS
             values, indices, starts = np.zeros(size), np.zeros(size, np.int64), starts.copy()
             complete(given, self._completed, self._slot_of, values, indices, starts)
-        return values, indices, starts, NOTHING if shift is None else shift, squared
+        return values, indices, starts, NOTHING if shift is None else shift, wanted
 
     def picked(self, rows: Array, shift: Floats = NOTHING) -> tuple[tuple[Any, ...], Array]:
         """Rows as kernels take them, and where those wanted lie among them."""
@@ -124,7 +129,8 @@ class SparseTable(Table):
         return table._rows(slice(0, table.n_rows), shift if shift.any() else None), rows
 
     def _operands(self, rows: slice, shift: Floats | None, squared: bool) -> Operands:
-        return None, self._rows(rows, shift, squared), True, None, None, 0, rows.stop - rows.start
+        wanted = self._squares if squared else TERMS
+        return None, self._rows(rows, shift, wanted), True, None, None, 0, rows.stop - rows.start
 
     def softmax_operands(self, rows: slice, shift: Floats | None) -> tuple[Any, Any]:
         return None, self._rows(rows, shift)
@@ -197,6 +203,8 @@ class SparseTable(Table):
         counts = sum((other[:, ROWS] for other in others), found[:, ROWS].copy())
         for other in others:
             np.maximum(found, other, out=found)
+        if sum(weighted) == self.n_rows and not found[:, REPEATED].any():
+            self._squares = SQUARES
         filled = counts / sum(weighted)
         full = (filled == 1) & (found[:, REPEATED] == 0)
         return Survey(

@@ -231,17 +231,16 @@ class Inference:
         matrix, _ = read_matrix(X, n_threads, names=self.model.feature_names, allow_empty=True)
         margins = self.model.decision_function(matrix, offset=offset, n_threads=n_threads)
         table, bounds = table_for(matrix, n_threads), np.empty((len(margins), 2))
-        units = np.zeros(table.n_features), np.ones(table.n_features)
+        origin = np.zeros(table.n_features)
         root = RightFactor(self._root, triangular=self.covariance_type == "classical")
         collinearities = RightFactor(self._collinearities)
 
         def run(rows: slice) -> None:
-            ones = np.ones(rows.stop - rows.start)
-            variances = squared_lengths(table, rows, ones, units, root)
+            variances = squared_lengths(table, rows, origin, root)
             if self.aliased.any():
                 # A row that lies far out has the more rounding.
                 allowed = 1 + self._tally.rows * variances
-                broken = squared_lengths(table, rows, ones, units, collinearities) > allowed
+                broken = squared_lengths(table, rows, origin, collinearities) > allowed
                 variances[broken] = np.nan
             reach = quantile * np.sqrt(variances)
             bounds[rows, 0], bounds[rows, 1] = margins[rows] - reach, margins[rows] + reach

@@ -25,6 +25,8 @@ _LEAST_PIVOT = 1e-14
 _MAX_SHRINK = 1e-6
 # Rows whose transposed entries share a cache line.
 _STRIP = 8
+# From this many, parameters join together, in tiles. The factor has a tile's columns to spare.
+_CROWD, SPARE_COLUMNS = 8, 8 * LANES
 
 
 @helper
@@ -57,16 +59,37 @@ def _rotate_in(factor: Any, vector: Any, sign: float, first: int, size: int) -> 
 
 
 @helper
-def _join(matrix: Any, factor: Any, order: Any, count: int, at: int, own: float, work: Any) -> None:
-    column = work[_STEP]
-    for place in range(count):
-        column[place] = matrix[at, order[place]]
-    _forward_substitute(factor, column, count)
-    for place in range(count):
-        factor[place, count] = column[place]
-    pivot = own - dot_from(column, None, column, 0, count)
-    factor[count, count] = math.sqrt(max(pivot, _LEAST_PIVOT * own))
-    order[count], work[ON_FACE, at] = at, 1.0
+def _join(matrix: Any, factor: Any, order: Any, old: int, count: int, work: Any) -> None:
+    """Extend the factor from `old` parameters to `count`. `_MOVED` has their diagonal entries."""
+    column, crowded = work[_STEP], count - old >= _CROWD
+    for row in range(0 if crowded else old, count):
+        source, first = matrix[order[row]], max(row, old)
+        own = pivot = work[_MOVED, order[row]]
+        if crowded:
+            for place in range(first, count):
+                column[place] = own if place == row else source[order[place]]
+            for at in range(first, count, SPARE_COLUMNS):
+                sums, earlier = load(zeros(1, SPARE_COLUMNS), column, None, at, count - at), 0
+                while earlier < row:
+                    above = load(sums, factor, earlier, at, None)
+                    sums, earlier = (
+                        multiply_add(above, -factor[earlier, row], sums),
+                        opaque(earlier + 1),
+                    )
+                store(sums, factor, row, at, count - at)
+            pivot = factor[row, row]
+        else:
+            for place in range(row):
+                column[place] = source[order[place]]
+            _forward_substitute(factor, column, row)
+            for place in range(row):
+                factor[place, row] = column[place]
+            pivot -= dot_from(column, None, column, 0, row)
+        if row >= old:
+            factor[row, row] = math.sqrt(max(pivot, _LEAST_PIVOT * own))
+        shrink = 1 / factor[row, row]
+        for place in range(max(row + 1, old), count if crowded else 0):
+            factor[row, place] *= shrink
 
 
 @helper
@@ -137,11 +160,13 @@ def minimise_quadratic(
             if moved[order[place]] == 0:
                 _leave(factor, order, count, place, work)
                 count -= 1
+        old_count = count
         for at in range(size):
             if moved[at] > on_face[at]:
-                own = matrix[at, at] + strength(terms, RIDGE, at, l2)
-                _join(matrix, factor, order, count, at, own, work)
-                count += 1
+                moved[at] = matrix[at, at] + strength(terms, RIDGE, at, l2)
+                order[count], on_face[at], count = at, 1.0, count + 1
+        _join(matrix, factor, order, old_count, count, work)
+        for at in range(size):
             moved[at] = 0.0
             residual[at] = slopes[at] + math.copysign(strength(terms, LASSO, at, l1), values[at])
 

@@ -53,12 +53,12 @@ MaybeVector = Annotated[
 ]
 MaybeTable = Annotated[NDArray[Any] | None, {**_either_float(2, "A"), None: types.none}]
 
-# CSR rows: values, column indices, row starts, each column's shift (or none) and whether to square.
+# CSR rows: values, column indices, row starts, each column's shift (or none) and what to sum.
 _SPARSE = {
     (np.dtype(value), np.dtype(index)): types.Tuple(
         (
             *(_array(getattr(types, name), 1) for name in (value, index, "int64", "float64")),
-            types.boolean,
+            types.int64,
         )
     )
     for value in ("float32", "float64")

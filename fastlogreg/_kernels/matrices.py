@@ -63,20 +63,9 @@ def add_strips(left: Any, right: Any, first: int, last: int, ahead: Any, out: An
 
 
 @kernel
-def add_product(
-    left: Matrix, right: Matrix, triangular: bool, sparse: bool, out: MatrixOut
-) -> None:
-    """Add left[:, :len(right)] @ right to `out`, which has spare rows.
-
-    The flags say that `right` is upper triangular, and that `left` is mostly zeros.
-    """
+def add_product(left: Matrix, right: Matrix, triangular: bool, out: MatrixOut) -> None:
+    """Add left[:, :len(right)] @ right to `out`, which has spare rows."""
     depth, width = right.shape
-    if sparse:
-        for row in range(len(left)):
-            for at in range(depth):
-                if left[row, at] != 0:
-                    add_multiple(right, at, left[row, at], out[row], at * triangular, width)
-        return
     for start in range(0, depth, _DEPTH):
         for first in range(start * triangular, width, _STRIPS):
             last = min(first + _STRIPS, width)

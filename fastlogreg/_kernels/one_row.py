@@ -2,13 +2,25 @@
 
 import math
 
-from .jit import Indices, IndicesOut, Matrix, Vector, VectorOut, kernel
-from .simd import load, opaque, store, zeros
+from .jit import Indices, IndicesOut, Matrix, Vector, VectorOut, helper, kernel
+from .simd import lane, lane_sums, load, opaque, store, zeros
 from .tile import LANES, multiply_add
-from .vectors import dot_from
 
 # A register's multiply-adds wait on each other, so several go side by side.
 _STRIP = 4 * LANES
+
+
+@helper
+def _dot(values: Vector, coef: Vector) -> float:
+    """It adds in the sweep's order, unlike `dot_from`, so a row has the same bits alone."""
+    sums = like = zeros(1, LANES)
+    at = 0
+    while at < len(coef):
+        rest = len(coef) - at
+        factors = load(like, coef, None, at, rest)
+        sums = multiply_add(load(like, values, None, at, rest), factors, sums)
+        at = opaque(at + LANES)
+    return lane(lane_sums(sums), 0)
 
 
 @kernel
@@ -34,7 +46,7 @@ def predict_row(values: Vector, columns: Indices, coef: Matrix, out: VectorOut) 
         if not 0 <= column < features:
             return False
     if outputs == 1 and len(columns) == 0 and len(values) > 0:
-        out[0] += dot_from(values, None, coef.reshape(-1), 0, features)
+        out[0] += _dot(values, coef.reshape(-1))
     else:
         zero = zeros(1, _STRIP)
         for first in range(0, outputs, _STRIP):

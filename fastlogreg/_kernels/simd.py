@@ -296,8 +296,9 @@ def store_across(
     builder: Any, tile: Tile, table: _Memory, row: Any, column: Any, count: Any
 ) -> None:
     """The inverse of `load_across`."""
+    values = _convert(builder, tile.rows[0], table.element)
     for at, address in _down_column(builder, tile, table, row, column, count):
-        builder.store(builder.extract_element(tile.rows[0], at), address)
+        builder.store(builder.extract_element(values, at), address)
 
 
 @_verb(_like_first)

@@ -36,8 +36,6 @@ _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadr
 _along, _excess = inner(along_segment), inner(excess_slopes)
 
 _TILE = 2 * LANES
-# A zero is chosen if its slope is within this share of its lasso.
-_SLACK = 0.05
 # A Hessian is void after a step that gains this share of the objective, or of the last step's gain.
 _LONG_STEP, _SLOW_STEP = 1e-2, 0.1
 # A factor serves until its ridge is this many times too large.
@@ -93,10 +91,11 @@ def small_path(
 ) -> int:
     """From path[0], write the optimum for each row (l1, l2) of `strengths` to the next row.
 
-    The first four arguments are `small_problem`'s. `limits` holds the damping, the
-    shares of the objective that a point may leave to gain by its model and by one column's slope,
-    and the corrections that cost as much as a Hessian. `values` gets each point's history, and
-    comes filled with NaN. The other outputs are room to work in. Returns the points solved.
+    The first four arguments are `small_problem`'s. `limits` holds the damping, the shares of the
+    objective that a point may leave to gain by its model and by one column's slope, the corrections
+    that cost as much as a Hessian, and how near to its lasso a zero's slope gets it chosen.
+    `values` gets each point's history, and comes filled with NaN. The other outputs are room to
+    work in. Returns the points solved.
     """
     table, labels, weights, offsets = rows
     total, width, rooms = len(scale), 1 + table.shape[1], (panel, upper, columns)
@@ -127,7 +126,7 @@ def small_path(
             if stale:
                 size, corrections, column = none, 0.0, 0
                 for at in range(total):
-                    near = excess[at] > -_SLACK * strength(terms, LASSO, at, l1)
+                    near = excess[at] > -limits[4] * strength(terms, LASSO, at, l1)
                     is_chosen[at] = near or column == 0 or parameters[at] != 0
                     chosen[size], columns[size] = at, column
                     size, column = size + (is_chosen[at] > 0), (column + 1) * (column + 1 < width)

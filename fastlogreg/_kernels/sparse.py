@@ -9,7 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from .jit import Indices, IndicesOut, MatrixOut, Sparse, TableOut, Vector, VectorOut, helper, kernel
+from .jit import (
+    Indices,
+    IndicesOut,
+    Matrix,
+    MatrixOut,
+    Sparse,
+    TableOut,
+    Vector,
+    VectorOut,
+    helper,
+    kernel,
+)
 from .simd import (
     add_to,
     keep_first,
@@ -24,9 +35,13 @@ from .simd import (
     zeros,
 )
 from .tile import LANES, multiply_add
+from .vectors import copy_multiple, dot_from
 
 # What `survey` finds of each column. All but the count of rows are maxima, so two are negated.
 ROWS, REPEATED, MINUS_LEAST, GREATEST, MINUS_SMALLEST, LAST_ROW = range(6)
+# What the rows ask for: their terms, or the squares of those, or of the sums of repeated entries.
+TERMS, SQUARES, MERGED_SQUARES = range(3)
+
 # Entries taken at a time, which makes for fewer branches and shorter chains.
 _GROUP = 4
 _PAIR = 2 * LANES
@@ -131,6 +146,8 @@ def _add_groups(rows: Any, first: int, count: int, residuals: Any, out: Any) -> 
         at, residual = np.int64(start), like + residuals[row]
         while at < np.int64(stop):
             terms = keep_first(load(like, rows[0], None, at, None) * residual, np.int64(stop) - at)
+            if rows[4]:
+                terms = terms * terms
             for step in range(_GROUP):
                 out[_index(rows, np.uint64(at + step))] += lane(terms, step)
             at = opaque(at + _GROUP)
@@ -138,20 +155,21 @@ def _add_groups(rows: Any, first: int, count: int, residuals: Any, out: Any) -> 
 
 @helper
 def add_gradient(rows: Any, first: int, count: int, residuals: Any, work: Any, out: Any) -> None:
-    """`work` is zero before and after. Squares need it to add up repeated entries first."""
-    squared, features = rows[4], len(work)
-    if count > 0 and not squared and _is_plain(rows, first, count, features):
+    """`work` is zero before and after. It adds up repeated entries before they are squared."""
+    merges, features = rows[4] == MERGED_SQUARES, len(work)
+    if count > 0 and not merges and _is_plain(rows, first, count, features):
         _add_groups(rows, first, count, residuals, out)
         return
-    sums = work if squared else out
+    sums = work if merges else out
     for row in range(count):
         start, stop = _span(rows, first + row)
         at = start
         while at < stop:
             column, value = _checked_entry(rows, at, features)
-            sums[column] += value * residuals[row]
+            term = value * residuals[row]
+            sums[column] += term * term if rows[4] == SQUARES else term
             at = _next(at)
-        while squared and start < stop:
+        while merges and start < stop:
             column, _ = entry(rows, start, features)
             out[column] += work[column] * work[column]
             work[column] = 0.0
@@ -194,6 +212,15 @@ def add_class_products(
         _add_class_rows(zeros(1, LANES), rows, first, count, gather, by_row, by_column)
     else:
         _add_class_rows(zeros(1, _PAIR), rows, first, count, gather, by_row, by_column)
+
+
+@kernel
+def product_lengths(rows: Sparse, matrix: Matrix, product: MatrixOut, out: VectorOut) -> None:
+    """|(1, x) @ matrix|² for each row. `product` is room for one."""
+    for row in range(len(out)):
+        copy_multiple(matrix[0], 1.0, product[0])
+        add_class_products(rows, row, opaque(1), True, product, matrix[1:])
+        out[row] = dot_from(product, 0, product[0], 0, product.shape[1])
 
 
 @helper

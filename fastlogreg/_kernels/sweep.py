@@ -38,17 +38,18 @@ from .simd import (
     total,
     zeros,
 )
-from .sparse import add_gradient, add_margins
+from .sparse import MERGED_SQUARES, add_gradient, add_margins
 from .tile import LANES, multiply_add
 from .vectors import add_multiple, clear
 
-# What a sweep computes from each row. The first four sum residual * (1, x); the rest fill `out`.
+# What a sweep computes from each row. The first five sum residual * (1, x); the rest fill `out`.
 RESIDUALS = -1  # as LOSS, and `out` gets each residual
 LOSS = 0  # the residual is weight * (p - label), and the loss is summed too
-PRODUCT = 1  # the residual is weight * margin
-COMBINATION = 2  # the residual is the weight
-MARGINS = 3
-CURVATURE = 4  # weight * p (1 - p)
+CURVED = 1  # the residual is CURVATURE's value, and `out` gets it
+PRODUCT = 2  # the residual is weight * margin
+COMBINATION = 3  # the residual is the weight
+MARGINS = 4
+CURVATURE = 5  # weight * p (1 - p)
 
 # A chunk's row of sums. The flags stay zero on valid labels and weights, and on finite offsets.
 LOSS_SUM, WEIGHT_SUM, RANGE_FLAG, OFFSET_FLAG, GRADIENT = range(5)
@@ -104,7 +105,7 @@ def sweep(
     they too are taken in order.
     """
     features, coef = len(parameters) - 1, sums[len(sums) - 1]
-    if sparse is None or sparse[4]:
+    if sparse is None or sparse[4] == MERGED_SQUARES:
         clear(coef)
     if table is not None:
         for feature in range(features):
@@ -114,9 +115,9 @@ def sweep(
     residuals = stack_vector(MAX_BLOCK)
     zero, wide = zeros(1, _LANES), zeros(1, _EXP_LANES)
     stride = 2 if transposed is None else 0
-    weighted, leading_zeros = len(weights) > 0, 0
-    # A first Hessian is often taken where every coefficient is zero, and then needs no read.
-    while mode == CURVATURE and leading_zeros < features and parameters[1 + leading_zeros] == 0:
+    weighted, curved, leading_zeros = len(weights) > 0, mode in (CURVED, CURVATURE), 0
+    # First curvatures are often taken where every coefficient is zero, and then need no product.
+    while curved and leading_zeros < features and parameters[1 + leading_zeros] == 0:
         leading_zeros = opaque(leading_zeros + 1)
     multiplies = mode != COMBINATION and leading_zeros < features
 
@@ -163,7 +164,7 @@ def sweep(
                 add_gradient(sparse, old, waiting, residuals, coef[:features], gradient)
                 add_margins(sparse, new, size if wanted else 0, parameters[1:], margins)
 
-            if mode <= LOSS or mode == CURVATURE:
+            if mode <= LOSS or curved:
                 # Lanes past the block are then sure of label 0, so they add nothing to any sum.
                 store(wide - math.inf, margins, None, size, None)
                 at = 0
@@ -202,15 +203,15 @@ def sweep(
             while at < size:
                 row, count = base + first + (at >> stride), size - at
                 value = load(zero, margins, None, at, None)
-                if mode == CURVATURE:
+                if curved:
                     value = pointwise.curvature(load(zero, odds, None, at, None))
                 elif mode == COMBINATION:
                     value = zero + 1.0
                 if weighted:
                     value = pointwise.times(load_dealt(zero, weights, row, spacing, count), value)
-                if mode >= MARGINS:
+                if mode >= MARGINS or curved:
                     store_dealt(value, out, row, spacing, count)
-                else:
+                if mode < MARGINS:
                     value = keep_first(value, count)
                     residual_sum = residual_sum + value
                     store(value, residuals, None, at, None)

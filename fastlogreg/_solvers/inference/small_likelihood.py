@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from ..._data.information import is_mostly_zeros
 from ..._data.protocol import SelectableData
 from ..._kernels.likelihood import GRADIENT, MEMORY, SPARE, STEP, TILE, VECTORS, descend
 from ..._linalg import aligned
@@ -103,5 +104,7 @@ class SmallLikelihood:
 
 
 def small_likelihood(likelihood: Likelihood, most_cost: int) -> SmallLikelihood | None:
+    if is_mostly_zeros(likelihood.data):
+        most_cost = min(most_cost, FOR_NEWTON)
     small = likelihood.in_memory and step_cost(likelihood) <= most_cost
     return SmallLikelihood(likelihood) if small else None

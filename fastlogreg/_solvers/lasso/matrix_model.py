@@ -3,7 +3,14 @@
 import numpy as np
 
 from ..._data.protocol import Data
-from ..._kernels.active_set import ON_FACE, WORK_ROWS, minimise_quadratic, secant_update, symmetrise
+from ..._kernels.active_set import (
+    ON_FACE,
+    SPARE_COLUMNS,
+    WORK_ROWS,
+    minimise_quadratic,
+    secant_update,
+    symmetrise,
+)
 from ..._kernels.vectors import in_units
 from ..._linalg import PRECISION, Cholesky, padded_widths
 from ..._types import Array, Floats
@@ -43,7 +50,10 @@ class MatrixModel:
         if data.sparse and 2 * self._n_rows < data.n_rows:
             # Thinning must favour the rows of rare columns, which their scales do not show.
             self._row_scale = self._leverage_scale(data.moments().variance * self._row_scale**2)
-        self._factor, self._order = np.empty((size, size + 1 | 1)), np.empty(size, np.int64)
+        self._factor, self._order = (
+            np.zeros((size, size + SPARE_COLUMNS | 1)),
+            np.empty(size, np.int64),
+        )
         self._matrix, self._work = np.empty((size, size)), np.zeros((WORK_ROWS, size))
         # The face to factor before the next solve, if the factor is void.
         self._face: Array | None = None

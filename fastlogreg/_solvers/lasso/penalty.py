@@ -20,17 +20,18 @@ class Penalty:
 
     @classmethod
     def of(
-        cls, data: Data, factors: tuple[Floats, Floats], bounds: tuple[Floats, Floats]
+        cls, data: Data, factors: tuple[Floats, Floats], bounds: tuple[Floats, Floats] | None
     ) -> "Penalty":
         """At unit strengths, from each feature's lasso and ridge factors, and its bounds."""
         terms = np.zeros((4, data.features.width))
-        terms[:, 1:] = (*factors, *bounds)
+        for row, values in enumerate((*factors, *(bounds or (-np.inf, np.inf)))):
+            terms[row, 1:] = values
         if data.fit_intercept:
             terms[LOWER, 0], terms[UPPER, 0] = -np.inf, np.inf
         # A constant column changes nothing that the intercept cannot.
-        constant = data.features.scale == 0
-        terms[LOWER:, constant] = np.clip(0.0, terms[LOWER, constant], terms[UPPER, constant])
-        bounded = bool(np.isfinite(bounds).any())
+        if len(constant := np.flatnonzero(data.features.scale == 0)):
+            terms[LOWER:, constant] = np.clip(0.0, terms[LOWER, constant], terms[UPPER, constant])
+        bounded = bounds is not None and bool(np.isfinite(bounds).any())
         return cls(1.0, 1.0, np.tile(terms, data.n_outputs), data.features.width, bounded)
 
     def at(self, l1: float, l2: float) -> "Penalty":

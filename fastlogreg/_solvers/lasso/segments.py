@@ -13,7 +13,7 @@ from typing import cast
 import numpy as np
 
 from ..._data.protocol import Data, TwoClassData, places_of
-from ..._kernels.active_set import WORK_ROWS
+from ..._kernels.active_set import SPARE_COLUMNS, WORK_ROWS
 from ..._kernels.newton import NEARLY_POLISHED
 from ..._kernels.penalty import first_violations
 from ..._kernels.small_path import small_path
@@ -44,6 +44,8 @@ _SMALL_PASS = 600e3
 _CHOSEN_MULTIPLE, _CHOSEN_SPARE = 1.5, 24
 # A Hessian costs as much as this many corrections, and this many more for each of its parameters.
 _PATIENCE = 3, 0.05
+# It takes in zeros whose slope is within this share of their lasso, of which a wide X has many.
+_SLACK = 0.05, 0.15
 # The loss is level where all classes move together, so rounding must not be followed there.
 _CLASS_DAMPING = 100
 _MAX_STEPS = 16
@@ -51,7 +53,7 @@ _MAX_STEPS = 16
 
 def _hessian_cycles(data: Data, size: int) -> float:
     products = 1 + (data.n_outputs > 1)
-    return products * data.n_rows * gram_row_cycles(size, False) + size**2 * (10 + size / 10)
+    return products * data.n_rows * gram_row_cycles(size, False) + size**2 * (6 + size / 30)
 
 
 def _likely_size(parameters: Floats) -> int:
@@ -99,7 +101,7 @@ def _solve_small(
         *small_problem(data, centred=True),
         penalties[0].terms,
         np.array([(each.l1, each.l2) for each in penalties]) * total,
-        np.array([damping, *allowed, patience]),
+        np.array([damping, *allowed, patience, _SLACK[data.n_rows > data.n_features]]),
         data.columns.scale,
         np.empty(room, np.int64),
         np.empty(size, np.int64),
@@ -109,7 +111,7 @@ def _solve_small(
         np.zeros((min(BLOCK_ROWS, data.n_rows), stride)),
         np.empty(width * width),
         np.empty(room * room),
-        np.empty((room, room)),
+        np.zeros((room, room + SPARE_COLUMNS | 1)),
         np.zeros((WORK_ROWS, room)),
         path,
         values,

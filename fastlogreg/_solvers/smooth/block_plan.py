@@ -28,6 +28,8 @@ _SQUARE_PASSES, _SQUARE_ROWS_PER_COLUMN = 3, (4, 40)
 _LEAST_COST = 12
 # A Hessian is round if, in its diagonal's units, the rest of a usual row's squares sum to no more.
 _ROUND = 1.0
+# It has no rare column, so this many rows show its diagonal.
+_ROUND_SAMPLE = 2000
 # Fields are sought in this many rows, times the loss over a usual column's ridge.
 _FIELD_ROWS, _PROBED_COLUMNS = 0.4, 1000
 
@@ -36,16 +38,15 @@ class BlockPlan:
     def __init__(self, objective: Objective) -> None:
         self._objective, self._data = objective, objective.data
         self._fields: Fields | None = None
-        self._sought_fields = False
 
-    def at(self, point: Point) -> MatrixFree:
-        """The first is rough, since it serves only until the fit nears its optimum."""
-        if first := not self._sought_fields:
-            self._fields, self._sought_fields = self._find_fields(point), True
-        return self.build(point.parameters, rough=first)
+    def first(self, point: Point) -> MatrixFree:
+        """It is rough, since it serves only until the fit nears its optimum."""
+        self._fields = self._find_fields(point)
+        sample = self._data.sample(_ROUND_SAMPLE) if self.is_round else None
+        return MatrixFree(self._objective, point.parameters, partial(self._choose, True), sample)
 
-    def build(self, parameters: Floats, *, rough: bool) -> MatrixFree:
-        return MatrixFree(self._objective, parameters, partial(self._choose, rough))
+    def at(self, parameters: Floats) -> MatrixFree:
+        return MatrixFree(self._objective, parameters, partial(self._choose, False))
 
     def _choose(self, rough: bool, count: int) -> BlockMaker:
         if n_rows := self._squares(rough, count)[0]:
@@ -53,6 +54,7 @@ class BlockPlan:
         sketch = None if self.is_round else self._sketch(rough)
         return partial(Diagonal, fields=self._fields, sketch=sketch)
 
+    @cached_property
     def cost(self) -> float:
         """The passes that new blocks would cost."""
         return _LEAST_COST + self._squares(False, self._data.n_outputs)[1]

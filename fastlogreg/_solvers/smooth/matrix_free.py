@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._data.protocol import LocalCurvature, largest_margin
+from ..._data.protocol import Data, LocalCurvature, largest_margin
 from ..._kernels.vectors import dot
 from ..._threads import parallel_map, threads_for
 from ..._types import Floats
@@ -39,12 +39,16 @@ class MatrixFree:
     provable = 1.0
 
     def __init__(
-        self, objective: Objective, parameters: Floats, choose: Callable[[int], BlockMaker]
+        self,
+        objective: Objective,
+        parameters: Floats,
+        choose: Callable[[int], BlockMaker],
+        sample: Data | None = None,
     ) -> None:
         """`choose` says how to make a block, given how many distinct ones there are."""
         self._objective, self._built_at, self._choose = objective, parameters, choose
         data = objective.data
-        self._width, marginals = data.columns.width, data.marginals(parameters)
+        self._width, marginals = data.columns.width, (sample or data).marginals(parameters)
         # At the null model, classes of about the same size have about the same block.
         keys = [(id(each), round(point[0] - marginals[0][1][0])) for each, point in marginals]
         distinct = dict(zip(keys, marginals, strict=True))

@@ -48,7 +48,8 @@ class Plan:
         self.objective, data = objective, objective.data
         self._single = n_coefficients(data) >= SINGLE_WIDTH
         fewest, most = (count * (1 + n_coefficients(data)) for count in _ROWS_PER_COLUMN)
-        affordable = _HESSIAN_PASSES * step_cycles(data) / self._row_cycles()
+        self._step_cycles = step_cycles(data)
+        affordable = _HESSIAN_PASSES * self._step_cycles / self._row_cycles()
         self.n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         # From so few rows, a round Hessian's estimate is worse than its diagonal.
         self._noisy = affordable < fewest and not self.exact
@@ -68,7 +69,7 @@ class Plan:
         data = self.objective.data
         rows, choosing = (data.n_rows, 0.5) if self.exact else (self.n_rows, 1.5)
         cycles = rows * self._row_cycles() + factor_cycles(n_coefficients(data))
-        return choosing + cycles / step_cycles(data)
+        return choosing + cycles / self._step_cycles
 
     def starts_factored(self) -> bool:
         if not self.factors or is_wide(self.objective.data):
@@ -84,13 +85,13 @@ class Plan:
     def first(self, point: Point) -> Preconditioner:
         if self.starts_factored():
             return self.build(point, None)
-        return self.blocks.at(point)
+        return self.blocks.first(point)
 
     def build(
         self, point: Point, previous: Preconditioner | None, *, damped: bool = False
     ) -> Preconditioner:
         if not self.factors:
-            return self.blocks.at(point)
+            return self.blocks.at(point.parameters)
         return self.factor(self.objective.data, point, previous, damped=damped)
 
     def witness(self, point: Point, model: Preconditioner) -> Preconditioner:
@@ -136,7 +137,7 @@ class Plan:
         data = self.objective.data
         cost = self.cost() / tenure.passes_per_step()
         if isinstance(model, MatrixFree):
-            cost /= 1 + _SOLVE_CYCLES * model.solve_work / step_cycles(data)
+            cost /= 1 + _SOLVE_CYCLES * model.solve_work / self._step_cycles
         cost = min(cost, _HARD_COST) if self._hard else cost
         trial = cost / 3
         if isinstance(model, MatrixFree):

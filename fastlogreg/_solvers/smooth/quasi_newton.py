@@ -76,14 +76,14 @@ class QuasiNewton:
         """Rebuild if that is the faster way to bring the decrement down to `wanted`."""
         value, tenure, blocks = self.point.value, self.tenure, isinstance(self.model, MatrixFree)
         if blocks and (tenure.passes_per_step() - 1) * tenure.age > _WASTED_PASSES:
-            self._adopt(self.plan.blocks.at(self.point))
+            self._adopt(self.plan.blocks.at(self.point.parameters))
         elif self.plan.pays(self.model, tenure, self.decrement / value, wanted / value):
             self.rebuild(2.0 if self.decrement < _SETTLED * value and not blocks else 1.0)
         elif blocks:
             arrived = tenure.fall(tenure.age) > _STALE and tenure.fall(2) < _ARRIVED
-            pays = arrived and self.steps_to(wanted) > self.plan.blocks.cost()
+            pays = arrived and self.steps_to(wanted) > self.plan.blocks.cost
             if pays or tenure.age >= _BLOCKS_LIFE:
-                self._adopt(self.plan.blocks.at(self.point))
+                self._adopt(self.plan.blocks.at(self.point.parameters))
 
     def creep(self) -> bool:
         """Take a step on trust, whole or one unit of margin long, if the objective stays level.

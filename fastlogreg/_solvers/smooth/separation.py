@@ -164,7 +164,7 @@ def _in_null_space(
     """`contests` gives those that hold the fit in place, or for False the others."""
     holding = contests(True)
     if not can_factor(data):
-        held = BlockPlan(Objective(holding, 0.0)).build(np.zeros_like(parameters), rough=False)
+        held = BlockPlan(Objective(holding, 0.0)).at(np.zeros_like(parameters))
         guess = _cleaned(data, held.null_part(parameters))
         return guess if _separates(data, guess) else None
     hessian = _unit_hessian(holding)
