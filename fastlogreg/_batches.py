@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ._model import Model
+from . import _prediction
 from ._partitions.batch import T, add_found, count_rows, is_empty, located
 from ._partitions.losses import summed_loss_and_gradient
 from ._partitions.opening import open_source
 from ._partitions.reader import Reader
+from ._prediction import Fitted
 from ._storages import Given, Opened
 from ._types import Array, Floats
 
@@ -94,15 +95,15 @@ def loss_and_gradient(
 
 
 def predict(
-    model: Model, X: Batches, offset: Any, n_threads: int | None, mode: int, labels: bool
+    model: Fitted, X: Batches, offset: Any, n_threads: int | None, mode: int, labels: bool
 ) -> Array:
     if count_rows(offset) is not None:
         raise ValueError("offset must be a single number when X is Batches.")
     none = np.empty((0, np.shape(model.coef)[-1]))
-    results = [model._predict(none, offset, n_threads, mode, labels)]
+    results = [_prediction.predict(model, none, offset, n_threads, mode, labels)]
     for name, item in _items(X):
         with located(name):
             rows = _as_given(item).X if isinstance(item, tuple | list) else item
             if count_rows(rows) != 0:
-                results.append(model._predict(rows, offset, n_threads, mode, labels))
+                results.append(_prediction.predict(model, rows, offset, n_threads, mode, labels))
     return np.concatenate(results)

@@ -24,10 +24,10 @@ from ._inputs import (
     require_finite_offsets,
 )
 from ._kernels.cuda.sweep import LIKELIEST
-from ._kernels.sweep import LOSS, MARGINS, OFFSET_FLAG
+from ._kernels.sweep import LOSS, OFFSET_FLAG
 from ._losses import objective_from, require_outcomes
-from ._model import Model
 from ._outcomes import read_outcomes
+from ._prediction import Fitted, refuse_non_finite, result_shape
 from ._reading import read_matrix
 from ._storages import Given, Opened
 from ._types import Floats
@@ -178,22 +178,16 @@ def loss_and_gradient(
 
 
 def predict(
-    model: Model, X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
+    model: Fitted, X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
 ) -> Any:
     table = _table(X, n_threads, allow_empty=True)
-    if table.n_features != (fitted := np.shape(model.coef)[-1]):
-        raise ValueError(f"X has {table.n_features} columns, but the model was fitted on {fitted}.")
-    parameters = as_parameters(model.coef, model.intercept, fitted)
-    outputs = parameters.size // (1 + fitted)
+    outputs, shape = result_shape(model, (table.n_rows, table.n_features), mode, labels)
+    parameters = as_parameters(model.coef, model.intercept, table.n_features)
     offsets = _offsets(table, offset, outputs)
-    by_class = not labels and (outputs > 1 or mode != MARGINS)
-    shape = (table.n_rows, len(model.classes))[: 1 + by_class]
     result = DeviceArray.empty(table.gpu, shape, exported=not labels)
     sweep = DeviceSweep(table, LIKELIEST if labels else mode, parameters, offsets=offsets)
     if table.n_rows and sweep.fill(result)[OFFSET_FLAG] != 0:
-        table.require_finite()
-        require_finite_offsets(offsets)
-        raise ValueError("X is too large: its product with the coefficients overflows.")
+        refuse_non_finite(model, table, offsets)
     if labels:
         if model.classes.dtype.kind not in "fiub" or model.classes.itemsize > 8:
             return model.classes.take(np.asarray(result).astype(np.intp))  # a GPU holds no text

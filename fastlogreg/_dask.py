@@ -8,11 +8,12 @@ from typing import Any, cast
 import dask.array as da
 import numpy as np
 
-from ._model import Model
+from . import _prediction
 from ._partitions.batch import Fingerprint, Place, T, add_found, is_empty, read_batch
 from ._partitions.losses import summed_loss_and_gradient
 from ._partitions.opening import Visit, open_source
 from ._partitions.task_graph import TaskGraph, new_name
+from ._prediction import Fitted
 from ._storages import Given, Opened
 from ._types import Array, Floats
 
@@ -92,14 +93,14 @@ def loss_and_gradient(
     return summed_loss_and_gradient(fold, coef, intercept, l2, _TASK_THREADS)
 
 
-def _predict(model: Model, mode: int, labels: bool, empty: Array, given: Given, _: None) -> Array:
+def _predict(model: Fitted, mode: int, labels: bool, empty: Array, given: Given, _: None) -> Array:
     if is_empty(given):
         return empty
-    return model._predict(given.X, given.offset, _TASK_THREADS, mode, labels)
+    return _prediction.predict(model, given.X, given.offset, _TASK_THREADS, mode, labels)
 
 
 def predict(
-    model: Model, X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
+    model: Fitted, X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
 ) -> da.Array:
     # Optimising may merge a frame's partitions, and the result could not then be assigned to it.
     partitions = TaskGraph(Given(X, None, offset=offset), n_threads, optimize=False)
@@ -107,7 +108,7 @@ def predict(
     if isinstance(X, da.Array):
         none = np.empty((0, np.shape(model.coef)[-1] if math.isnan(X.shape[1]) else X.shape[1]))
     # Wrong columns are an error now, not when the result is computed.
-    empty = model._predict(none, None if offset is None else 0.0, 1, mode, labels)
+    empty = _prediction.predict(model, none, None if offset is None else 0.0, 1, mode, labels)
     name, function = new_name("predict"), functools.partial(_predict, model, mode, labels, empty)
     keys = [(name, number, 0)[: 1 + empty.ndim] for number in range(partitions.count)]
     tasks = partitions.tasks(keys, function, [None] * len(keys))

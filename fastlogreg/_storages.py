@@ -10,7 +10,7 @@ from ._data.protocol import Data
 from ._types import Array, Floats
 
 if TYPE_CHECKING:
-    from ._model import Model
+    from ._prediction import Fitted
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class Storage(Protocol):
     ) -> tuple[float, Floats, Any]: ...
 
     def predict(
-        self, model: "Model", X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
+        self, model: "Fitted", X: Any, offset: Any, n_threads: int | None, mode: int, labels: bool
     ) -> Any: ...
 
 

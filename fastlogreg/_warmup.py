@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from ._data.low_rank import condensed
 from ._data.pieces import Pieces
 from ._fit import fit
 from ._gradient_descent import gradient_descent
 from ._kernels.sparse import TERMS, product_lengths
 from ._losses import log_loss, loss_and_gradient
 from ._sigmoid import sigmoid
-from ._solvers.smooth.blocks import condensed
 from ._types import Array
 
 _FLOATS: tuple[Any, ...] = (np.float64, np.float32)

@@ -23,6 +23,7 @@ from .device_table import DeviceSweep, DeviceTable
 from .in_memory import InMemoryData
 from .protocol import Hessian, LocalCurvature, TwoClassData, dual_bound
 from .rows import Outcomes
+from .samples import is_worth
 from .softmax import SoftmaxData, solve_intercept_block
 from .table import NOTHING, Table
 
@@ -175,8 +176,7 @@ class _OnDevice(InMemoryData):
             self._device.hold(each, rows) for each in (given.labels, given.weights, given.offsets)
         )
         _, totals, squares = labels.tally(weights, 0, len(given.class_totals))
-        # Kish's effective size of each class.
-        if not (totals * totals > least_rows / (4 * self.n_outputs) * squares).all():
+        if not is_worth(least_rows, totals, squares, self.n_outputs):
             return None
         table = cast("Table", DeviceTable(X.view(rows)))
         return self._with(table, Outcomes(labels, weights, offsets, tuple(totals.tolist())))

@@ -5,7 +5,7 @@ import mmap
 import numpy as np
 
 from .._threads import parallel_map, threads_for
-from .._types import Array, PerRow
+from .._types import Array, Floats, PerRow
 from .rows import Outcomes, class_sums
 from .table import NOTHING, Table
 
@@ -23,6 +23,11 @@ def owner_of(values: Array) -> Array:
     while isinstance(values.base, np.ndarray):
         values = values.base
     return values
+
+
+def is_worth(least_rows: int, totals: Floats, squares: Floats, outputs: int) -> bool:
+    """By Kish's effective size of each class, from the sums of its weights and their squares."""
+    return bool((totals * totals > least_rows / (4 * outputs) * squares).all())
 
 
 def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Array, Outcomes] | None:
@@ -66,8 +71,7 @@ def sample_rows(table: Table, outcomes: Outcomes, least_rows: int) -> tuple[Arra
     classes = len(outcomes.class_totals)
     totals = class_sums(labels, weights, classes)
     squares = class_sums(labels, weights if weights is NOTHING else weights * weights, classes)
-    # Kish's effective size of each class.
-    if not (totals * totals > least_rows / (4 * outcomes.n_outputs) * squares).all():
+    if not is_worth(least_rows, totals, squares, outcomes.n_outputs):
         return None
     rows = np.empty((runs * run, table.n_features), X.dtype, order="F" if table.runs_down else "C")
     return copy(X, rows), Outcomes(labels, weights, offsets, tuple(totals.tolist()))

@@ -1,14 +1,12 @@
 """Dense matrices of one type and width, read where they lie as the rows of one."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from .._threads import parallel_map
-from .._types import Array, Floats
+from .._types import Array
 from .dense_table import DenseTable
 
 
@@ -48,22 +46,7 @@ class StackedTable(DenseTable):
         self.X, self.in_place = X, False
         self.n_rows, self.n_entries = len(X), len(X) * self.n_features
 
-    def sum_chunks(
-        self,
-        run: Callable[[slice], Floats],
-        rows: slice | None,
-        chunk: int,
-        longest: int,
-        cost: int = 1,
-    ) -> Floats:
+    def _task_ends(self, chunks: range, longest: int, threads: int, cost: int) -> list[int]:
         """Each block is a task, so that none is copied."""
-        first, last = (0, self.n_rows) if rows is None else (rows.start, rows.stop)
-        starts = self.X.starts
-        edges = [first, *starts[bisect_right(starts, first) : bisect_left(starts, last)], last]
-
-        def task(at: int) -> Floats:
-            return run(slice(edges[at], edges[at + 1]))
-
-        parts = parallel_map(task, len(edges) - 1, self.threads(cost) if rows is None else 1)
-        with np.errstate(all="ignore"):
-            return np.add.reduce(np.concatenate(parts))
+        first, last, starts = chunks.start, chunks.stop, self.X.starts
+        return [first, *starts[bisect_right(starts, first) : bisect_left(starts, last)], last]

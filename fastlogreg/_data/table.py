@@ -111,6 +111,13 @@ class Table(ABC):
         longest = _TASK_ELEMENTS // self.row_cost
         return min(longest, _CONVERTED_ROWS) if converts_vectors else longest
 
+    def _task_ends(self, chunks: range, longest: int, threads: int, cost: int) -> list[int]:
+        count, most = len(chunks), max(1, longest // chunks.step)
+        shares = min(_TASKS_PER_THREAD, 1 + self.n_rows * self.row_cost * cost // _SHARE_ELEMENTS)
+        tasks = max(1 if threads == 1 else threads * shares, -(-count // most))
+        tasks = min(count, tasks + -tasks % threads)
+        return [*(chunks[count * index // tasks] for index in range(tasks)), chunks.stop]
+
     def sum_chunks(
         self,
         run: Callable[[slice], Floats],
@@ -127,12 +134,8 @@ class Table(ABC):
         if last - first <= chunk:
             return run(slice(first, last))[0]
         threads = self.threads(cost) if rows is None else 1
-        chunks = -((first - last) // chunk)
-        shares = min(_TASKS_PER_THREAD, 1 + self.n_rows * self.row_cost * cost // _SHARE_ELEMENTS)
-        tasks = max(1 if threads == 1 else threads * shares, -(-chunks // max(1, longest // chunk)))
-        tasks = min(chunks, tasks + -tasks % threads)
-        ends = [min(last, first + chunks * index // tasks * chunk) for index in range(tasks + 1)]
-        parts = parallel_map(lambda index: run(slice(*ends[index : index + 2])), tasks, threads)
+        ends = self._task_ends(range(first, last, chunk), longest, threads, cost)
+        parts = parallel_map(lambda at: run(slice(*ends[at : at + 2])), len(ends) - 1, threads)
         total = np.zeros(parts[0].shape[1])
         for sums in parts:
             add_chunks(sums, total)

@@ -88,3 +88,9 @@ class Objective:
         if value is not None and point.value <= value * (1 + 1e3 * ROUNDING):
             return point
         return min(point, self.at(null), key=lambda candidate: candidate.value)
+
+
+def prior_ridges(data: Data, strength: float) -> Floats:
+    """A ridge of that strength on each column's typical deviation, whatever its units."""
+    scale = data.columns.scale
+    return strength / np.where(scale > 0, scale, 1.0) ** 2

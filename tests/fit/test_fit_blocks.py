@@ -6,7 +6,7 @@ from scipy import sparse
 
 import fastlogreg as flr
 from fastlogreg._data.binary import BinaryData
-from fastlogreg._solvers.smooth.blocks import condensed
+from fastlogreg._data.low_rank import condensed
 
 from .cases import assert_optimal, assert_separated, correlated, draw_classes, make
 from .oracle import Case, SoftmaxCase

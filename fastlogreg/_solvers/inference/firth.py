@@ -10,7 +10,7 @@ from ..._data.information import leverage_pull, to_standard
 from ..._data.protocol import Data
 from ..._kernels.vectors import dot
 from ..._types import Floats
-from ..objective import Objective, Point
+from ..objective import Objective, Point, prior_ridges
 from ..smooth.plan import Plan
 from ..smooth.quasi_newton import QuasiNewton, approach
 from .descent import NotConvergedError, descend, is_lower
@@ -35,8 +35,8 @@ _SURE_VARIANCE = 4.0
 
 def _ridge_start(data: Data, init: Floats | None) -> Floats:
     """Parameters near the optimum, separated or not, from passes that need no leverages."""
-    scale, count = data.features.scale, min(data.total_weight, data.n_rows)
-    objective = Objective(data, _PRIOR / count / np.where(scale > 0, scale, 1.0) ** 2)
+    count = min(data.total_weight, data.n_rows)
+    objective = Objective(data, prior_ridges(data, _PRIOR / count))
     start = objective.at(data.null_model()[0] if init is None else init)
     solver = QuasiNewton(Plan(objective), objective.at_null_or_better(start))
     approach(solver, _START_GAP / count, _MAX_START_STEPS)

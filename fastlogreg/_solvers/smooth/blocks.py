@@ -5,21 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.dense_table import DenseTable
 from ..._data.fields import Fields
+from ..._data.low_rank import LowRank, condensed
 from ..._data.protocol import TwoClassData
-from ..._data.selection import combine_rows
-from ..._data.softmax_table import SoftmaxSweep
-from ..._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from ..._kernels.vectors import in_units
-from ..._linalg import PRECISION, Cholesky, gram
+from ..._linalg import PRECISION, Cholesky
 from ..._types import Array, Floats
 from ..objective import Objective
 from .factored import Factored
 
 _LEAST_CURVATURE = 1e-12
-# Woodbury's identity subtracts, so it loses as many digits as the floor is small.
-_LEAST_FLOOR = 1e-9
 # A field's least curvature, against the intercept's. It keeps rounding out of the steps.
 _LEAST_FIELD = 1e-10
 # The elements swept for each parameter in a solve with the diagonal.
@@ -32,51 +27,6 @@ class Sketch:
 
     n_rows: int
     rank: int | None
-
-
-def condensed(rows: Floats, rank: int, n_threads: int | None) -> Floats:
-    """`rank` orthonormal combinations of the rows, which keep their strong directions.
-
-    This is Nyström's approximation, from one step of subspace iteration that some of them start.
-    """
-    from ..._matrices import cross_product, factor_without, inverse_root, multiply
-
-    table, none = DenseTable(rows, n_threads), np.zeros(rank)
-    some = rows[np.arange(rank) * len(rows) // rank]
-    images = SoftmaxSweep(table, MARGINS, (none, some)).values()
-    factor = factor_without(cross_product(images, 1), none, none, PRECISION[np.float64], 1)
-    mixing = inverse_root(factor, factor.lost, 1) * ~factor.lost
-    return combine_rows(table, multiply(images, mixing, 1))
-
-
-class _LowRank:
-    """The inverse of floor * I + B.T @ B, by Woodbury's identity, for a few sampled rows B.
-
-    They catch the strong directions of correlated columns. The floor is what a row adds to the
-    earlier ones: under that level, a sample shows only its own noise.
-    """
-
-    def __init__(self, rows: Floats, ridge: float, n_threads: int | None) -> None:
-        count, width = rows.shape
-
-        def fill(columns: slice, panel: Array) -> None:
-            panel[:, :count] = rows[:, columns].T
-
-        def factor(matrix: Floats) -> Cholesky:
-            return Cholesky(matrix, np.zeros(count), PRECISION[np.float64], n_threads)
-
-        self._table, self._unused = DenseTable(rows, n_threads), np.zeros(1 + width)
-        products = gram(fill, width, count, np.float64, n_threads)
-        pivots = factor(products.copy()).upper.diagonal()[3 * count // 4 : count] ** 2
-        self._floor = max(ridge + float(np.median(pivots)), _LEAST_FLOOR * products.trace(), 1e-300)
-        products[np.diag_indices(count)] += self._floor
-        self._factor = factor(products)
-
-    def solve(self, vector: Floats) -> Floats:
-        shares = self._table.sweep(MARGINS, np.concatenate(([0.0], vector)))
-        self._factor.solve(shares)
-        explained = self._table.sweep(COMBINATION, self._unused, weights=shares)[GRADIENT + 1 :]
-        return (vector - explained) / self._floor
 
 
 class _FieldMoves:
@@ -119,13 +69,13 @@ class Diagonal:
         self._mass = max(moments.mass, 1e-300)
         self._root[0] = self._mass**-0.5
         self._fields = fields and _FieldMoves(fields, self._mass, ridges, self._root)
-        self._low_rank: _LowRank | None = None
+        self._low_rank: LowRank | None = None
         self.solve_work = _DIAGONAL_WORK * len(scale)
         if sketch and len(rows := data.sketch(parameters, sketch.n_rows, self.center, self._root)):
             if sketch.rank and len(rows) > sketch.rank:
                 rows = condensed(rows, sketch.rank, data.n_threads)
             share = float(np.mean(ridges[1:] * self._root[1:] ** 2))
-            self._low_rank = _LowRank(rows, share, data.n_threads)
+            self._low_rank = LowRank(rows, share, data.n_threads)
             self.solve_work += 2 * rows.size
 
     def solve(self, step: Floats) -> None:

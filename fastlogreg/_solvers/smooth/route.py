@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from ..._data.protocol import Data
 from ..._types import Floats
-from ..objective import Monitor, Objective, Point, Result, StopReason
+from ..objective import Monitor, Objective, Point, Result, StopReason, prior_ridges
 from .blocks import Diagonal
 from .costs import DEAR, is_small, row_space_passes
 from .matrix_free import MatrixFree
@@ -36,8 +34,7 @@ def _from_sample(objective: Objective) -> QuasiNewton:
         sample = data.sample(max(_LEAST_SAMPLE_ROWS, _SAMPLE_ROWS_PER_COLUMN * size))
     if sample is None:
         return QuasiNewton(plan, objective.at(data.null_model()[0]))
-    scale = data.columns.scale
-    prior = _SAMPLE_PRIOR / sample.n_rows / np.where(scale > 0, scale, 1.0) ** 2
+    prior = prior_ridges(data, _SAMPLE_PRIOR / sample.n_rows)
     rough = _from_sample(Objective(sample, objective.ridges + prior))
     approach(rough, _SAMPLE_ACCURACY * size / sample.n_rows, _MAX_SAMPLE_STEPS)
     warm = objective.at(rough.point.parameters)
