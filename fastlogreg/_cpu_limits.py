@@ -43,6 +43,6 @@ def default_threads() -> int:
     limits = [len(affinity(0)) if affinity else os.cpu_count(), cgroup_cores()]
     for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         # OpenMP lists one count for each level of nesting.
-        with contextlib.suppress(KeyError, ValueError):
-            limits.append(int(os.environ[name].split(",")[0]))
-    return min((limit for limit in limits if limit and limit > 0), default=1)
+        if (count := os.environ.get(name, "").split(",")[0].strip()).isdecimal():
+            limits.append(int(count))
+    return min(filter(None, limits), default=1)

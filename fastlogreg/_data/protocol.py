@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from .._kernels.vectors import move_intercepts
 from .._types import Array, Floats
 
 T = TypeVar("T")
@@ -50,8 +51,7 @@ class Columns:
 
     def uncenter(self, target: Floats, start: Floats) -> None:
         """Mend, in place, the intercepts of a point that was reached in centred columns."""
-        moved = ((target - start) * self.center).reshape(-1, self.width)
-        target[:: self.width] -= moved.sum(axis=1)
+        move_intercepts(self.center, self.width, -1.0, start, target, target)
 
     def repeated(self, times: int) -> "Columns":
         if times == 1:

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from .cholesky import back_substitute
-from .jit import IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
+from .jit import Indices, IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
 from .penalty import LASSO, RIDGE, best_value, fall, is_inside, room, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
@@ -207,6 +207,28 @@ def minimise_quadratic(
 
 
 @kernel
+def least_pivot(factor: Matrix, face: Indices, floors: Vector) -> float:
+    """The least ratio of a pivot's square to its parameter's floor."""
+    least = math.inf
+    for place in range(len(face)):
+        least = min(least, factor[place, place] * factor[place, place] / floors[face[place]])
+    return least
+
+
+@helper
+def _add_image(matrix: Any, step: Any, out: Any) -> None:
+    for at in range(len(step)):
+        if step[at] != 0:
+            add_multiple(matrix, at, step[at], out, 0, len(step))
+
+
+@kernel
+def add_image(matrix: Matrix, step: Vector, out: VectorOut) -> None:
+    """out += matrix @ step, for a symmetric matrix and a step with many zeros."""
+    _add_image(matrix, step, out)
+
+
+@kernel
 def secant_update(
     matrix: MatrixOut,
     factor: MatrixOut,
@@ -224,9 +246,7 @@ def secant_update(
     """
     size, image, vector = len(step), work[_MOVED], work[_STEP]
     clear(image)
-    for at in range(size):
-        if step[at] != 0:
-            add_multiple(matrix, at, step[at], image, 0, size)
+    _add_image(matrix, step, image)
     found, expected = dot_from(step, None, change, 0, size), dot_from(step, None, image, 0, size)
     if not least_ratio * expected < found < expected / least_ratio:
         return found / expected, True

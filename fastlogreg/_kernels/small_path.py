@@ -30,16 +30,20 @@ from .small_problem import BLUR, small_loss, small_sweep
 from .softmax import PROBABILITIES
 from .sweep import CURVATURE
 from .tile import LANES
+from .trail import ANCHOR, foresee
 from .vectors import add_multiple, clear
 
 _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)
+_foresee = inner(foresee)
 
 _TILE = 2 * LANES
 # A Hessian is void after a step that gains this share of the objective, or of the last step's gain.
 _LONG_STEP, _SLOW_STEP = 1e-2, 0.1
 # A factor serves until its ridge is this many times too large.
 _STALE_RIDGE = 1.2
+# A foreseen step is taken unchecked, so the last must have gained this many times what may be left.
+_WORTH_FORESEEING = 10.0
 
 
 @helper
@@ -86,6 +90,7 @@ def small_path(
     matrix_room: VectorOut,
     factor: MatrixOut,
     work: MatrixOut,
+    trail: MatrixOut,
     path: MatrixOut,
     values: MatrixOut,
 ) -> int:
@@ -95,7 +100,7 @@ def small_path(
     objective that a point may leave to gain by its model and by one column's slope, the corrections
     that cost as much as a Hessian, and how near to its lasso a zero's slope gets it chosen.
     `values` gets each point's history, and comes filled with NaN. The other outputs are room to
-    work in. Returns the points solved.
+    work in, with `trail` zeroed. Returns the points solved.
     """
     table, labels, weights, offsets = rows
     total, width, rooms = len(scale), 1 + table.shape[1], (panel, upper, columns)
@@ -103,11 +108,12 @@ def small_path(
     gradient, curvatures, loss = per_column[5], by_row.reshape(-1), 0.0
     # Constants would compile the solver once more.
     size = count = none = opaque(0)
-    known, corrections, factored_l2 = False, math.inf, 0.0
+    known, corrections, factored_l2, last = False, math.inf, 0.0, 0.0
     for point in range(len(strengths)):
         l1, l2, parameters = strengths[point, 0], strengths[point, 1], path[point + 1]
         add_multiple(path, point, 1.0, parameters, 0, total)
-        last_gain = math.inf
+        foreseen = _foresee(trail, point, parameters, gradient, last, l1 + l2)
+        last_gain, last = math.inf, 0.0
         for step in range(values.shape[1] + 1):
             if step == values.shape[1]:
                 return point
@@ -152,15 +158,23 @@ def small_path(
                 clear(work[ON_FACE])
                 count, factored_l2 = none, l2
 
+            leaps = foreseen and step == 0
+            about = trail[ANCHOR, total:] if leaps else gradient
             for place in range(size):
                 at = chosen[place]
                 target[place] = parameters[at]
-                slopes[place] = gradient[at] + strength(terms, RIDGE, at, l2) * parameters[at]
+                slopes[place] = about[at] + strength(terms, RIDGE, at, l2) * parameters[at]
+            for place in range(size if leaps else 0):
+                away = target[place] - trail[ANCHOR, chosen[place]]
+                add_multiple(matrix, place, away, slopes, 0, size)
             state = factor, order, count, none, 20 * size, work, target[:size], slopes[:size]
             count, done, gain = _minimise(matrix, own_terms, l1, factored_l2, *state)
             if not done:
                 return point
             known = gain <= limits[1] * value and steepest**2 <= limits[2] * value * matrix[0, 0]
+            known &= not leaps
+            if step == 0 and gain > _WORTH_FORESEEING * limits[1] * value:
+                last = l1 + l2
             if known:
                 break
             for place in range(size):

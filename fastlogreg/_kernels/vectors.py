@@ -66,12 +66,14 @@ def add_scaled(values: Vector, factor: float, vector: VectorOut) -> None:
 @kernel
 def add_ridge(ridges: Vector, parameters: Vector, gradient: VectorOut) -> float:
     """Add the penalty's gradient, and return its value."""
-    total = 0.0
-    for at in range(len(ridges)):
-        pull = ridges[at] * parameters[at]
-        gradient[at] += pull
-        total += pull * parameters[at]
-    return total / 2
+    sums, at = zeros(1, _LANES), 0
+    while at < len(ridges):
+        count = len(ridges) - at
+        values = load(sums, parameters, None, at, count)
+        pulls = load(sums, ridges, None, at, count) * values
+        store(load(sums, gradient, None, at, count) + pulls, gradient, None, at, count)
+        sums, at = multiply_add(pulls, values, sums), opaque(at + _LANES)
+    return lane(lane_sums(sums), 0) / 2
 
 
 @helper
@@ -98,6 +100,18 @@ def change_units(center: Any, scale: Any, width: int, inward: bool, vector: Any)
 @kernel
 def in_units(center: Vector, scale: Vector, width: int, inward: bool, vector: VectorOut) -> None:
     change_units(center, scale, width, inward, vector)
+
+
+@kernel
+def move_intercepts(
+    center: Vector, width: int, sign: float, old: Vector, new: Vector, out: VectorOut
+) -> None:
+    """Add to each intercept of `out` the sign times what a step adds to the centre's margin."""
+    for first in range(0, len(out), width):
+        moved = 0.0
+        for at in range(first + 1, first + width):
+            moved += (new[at] - old[at]) * center[at]
+        out[first] += sign * moved
 
 
 @kernel

@@ -61,8 +61,13 @@ class ColumnModel:
         by_class = point.gradient.reshape(gradient.shape)
         np.subtract(by_class, self._center * by_class[:, :1], out=gradient)
 
-    def minimise(self, point: Point, penalty: Penalty, enough: float) -> tuple[Floats, float]:
-        """Near the minimum of the model plus the penalty, and its gain over the point."""
+    def minimise(
+        self, point: Point, penalty: Penalty, enough: float, anchor: Point | None
+    ) -> tuple[Floats, float]:
+        """Near the minimum of the model plus the penalty, and its gain over the point.
+
+        It takes no `anchor`, since it is exact at each point and only roughly minimised.
+        """
         state, (values, start, gradient, _) = self._state, self._state[:MOMENTUM]
         values[:], state[MOMENTUM + 1 :] = start, 0.0
         model = self._columns, *self._rows, penalty.terms, penalty.l1, penalty.l2

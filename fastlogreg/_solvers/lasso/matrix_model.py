@@ -7,19 +7,22 @@ from ..._kernels.active_set import (
     ON_FACE,
     SPARE_COLUMNS,
     WORK_ROWS,
+    add_image,
+    least_pivot,
     minimise_quadratic,
     secant_update,
     symmetrise,
 )
-from ..._kernels.vectors import in_units
+from ..._kernels.vectors import in_units, move_intercepts
 from ..._linalg import PRECISION, Cholesky, padded_widths
 from ..._types import Array, Floats
 from ..objective import Point
 from ..smooth.costs import SINGLE_WIDTH
 from .penalty import Penalty
 
-# A Hessian takes as many rows as cost this many passes, within these limits for each parameter.
-_HESSIAN_PASSES, _ROWS_PER_PARAMETER = 2.0, (12, 600)
+# A Hessian takes as many rows as cost this many passes, in a fit and along a path, within these
+# limits for each parameter.
+_HESSIAN_PASSES, _ROWS_PER_PARAMETER = (2.0, 4.0), (12, 600)
 # The Python around a step, and around a Hessian, in cycles; and a step's work on a matrix entry.
 _STEP_OVERHEAD, _HESSIAN_OVERHEAD, _CYCLES_PER_ENTRY = 200e3, 500e3, 3
 # The diagonal grows by this many times its rounding error, so that collinear columns have a factor.
@@ -39,11 +42,12 @@ _MAX_ROUNDS = 12
 class MatrixModel:
     """It works in centred columns, which changes the meaning of the intercepts alone."""
 
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Data, *, lasting: bool = False) -> None:
         self._data, size = data, len(data.columns.scale)
         self._units = data.columns.center, np.ones(size), data.columns.width
         self._single = size >= SINGLE_WIDTH
-        affordable = _HESSIAN_PASSES * data.pass_cycles() / data.hessian_row_cycles(self._single)
+        cycles = _HESSIAN_PASSES[lasting] * data.pass_cycles()
+        affordable = cycles / data.hessian_row_cycles(self._single)
         fewest, most = (count * size for count in _ROWS_PER_PARAMETER)
         self._n_rows = min(data.n_rows, max(fewest, min(most, int(affordable))))
         self._row_scale = data.features.scale
@@ -91,6 +95,8 @@ class MatrixModel:
         summed = (scaled + floor).reshape(data.n_outputs, -1).sum(axis=0)
         self.mass, self._row_scale = diagonal[0], self._leverage_scale(summed / summed[0])
         self._l2, self._count = penalty.l2, 0
+        # The Hessian is `_size` times the matrix: along a path, curvature falls with the loss.
+        self._loss, self._size = max(point.value, 1e-300), 1.0
         self._face = np.flatnonzero(point.parameters)
         self._work[ON_FACE] = 0.0
 
@@ -115,12 +121,28 @@ class MatrixModel:
         self._factor[:count, :count] = upper.upper[:count, :count]
         self._order[:count], self._work[ON_FACE, face], self._count = face, 1.0, count
 
-    def minimise(self, point: Point, penalty: Penalty, enough: float) -> tuple[Floats, float]:
-        """The minimum of the model plus the penalty, and its gain over the point."""
-        start, ridges = point.parameters, penalty.ridges
-        values, slopes = start.copy(), point.gradient.copy()
+    def _centred_step(self, old: Floats, new: Floats) -> Floats:
+        (center, _, width), step = self._units, new - old
+        move_intercepts(center, width, 1.0, old, new, step)
+        return step
+
+    def minimise(
+        self, point: Point, penalty: Penalty, enough: float, anchor: Point | None
+    ) -> tuple[Floats, float]:
+        """The minimum of the model plus the penalty, and its gain over the point.
+
+        The model's gradient is exact at any `anchor`, or else at the point.
+        """
+        if anchor:
+            self._size = max(point.value / self._loss, _LEAST_RATIO)
+        penalty = penalty.at(penalty.l1 / self._size, penalty.l2 / self._size)
+        start = point.parameters
+        values, slopes = start.copy(), (anchor or point).gradient / self._size
         in_units(*self._units, True, slopes)
-        slopes += ridges * start
+        if anchor:
+            add_image(self._matrix, self._centred_step(anchor.parameters, start), slopes)
+        if penalty.l2:
+            slopes += penalty.ridges * start
         if penalty.l2 != self._l2:
             self._l2, self._face = penalty.l2, np.flatnonzero(start)
 
@@ -134,7 +156,7 @@ class MatrixModel:
         sweeps = _COLD_SWEEPS * (self._face is not None and len(self._face) <= self._data.n_outputs)
         for turn in range(_MAX_ROUNDS):
             if self._face is not None:
-                self._factor_face(self._face, ridges)
+                self._factor_face(self._face, penalty.ridges)
             changes = int((_FACTOR_SHARE * self._count or _SMALL_FACE) + 32) << turn
             self._count, done, more = run(sweeps, changes)
             gain, self._face = gain + more, None
@@ -144,25 +166,20 @@ class MatrixModel:
             gain += run(_COLD_SWEEPS, -1)[2]
             self._face, sweeps = np.flatnonzero(self._work[ON_FACE]), 0
         self._data.columns.uncenter(values, start)
-        return values, gain if done else np.inf
+        return values, gain * self._size if done else np.inf
 
     def resolves(self, gain: float) -> bool:
         """Whether the last minimum can be trusted. If not, the next Hessian is more precise."""
         if self._single:
-            face = self._order[: self._count]
-            pivots = self._factor.diagonal()[: self._count] ** 2
-            self._single = bool(
-                gain < np.inf and (pivots > _SINGLE_MARGIN * self._damping[face]).all()
-            )
+            pivots = least_pivot(self._factor, self._order[: self._count], self._damping)
+            self._single = gain < np.inf and pivots > _SINGLE_MARGIN
             return self._single
         return True
 
     def learn(self, old: Point, new: Point) -> bool:
         """Correct the matrix by a step. Returns whether it still describes the loss."""
-        step, change = new.parameters - old.parameters, new.gradient - old.gradient
-        center, _, width = self._units
-        in_units(*self._units, True, change)
-        step[::width] += (step * center).reshape(-1, width).sum(axis=1)
+        step = self._centred_step(old.parameters, new.parameters)
+        in_units(*self._units, True, change := (new.gradient - old.gradient) / self._size)
         change += self._damping * step
         state = self._matrix, self._factor, self._order, self._count, self._work
         ratio, holds = secant_update(*state, step, change, _LEAST_RATIO)

@@ -75,26 +75,34 @@ class ProximalNewton:
         self._model: MatrixModel | ColumnModel = (
             ColumnModel(cast("SelectableData", data))
             if in_memory and not prefers_matrix(data, lasting=lasting)
-            else MatrixModel(data)
+            else MatrixModel(data, lasting=lasting)
         )
         self._built_at: Floats | None = None
         self._built_for, self._corrections = 0.0, 0
 
-    def _aim(self, penalty: Penalty, enough: float) -> tuple[Floats, float]:
+    def _aim(
+        self, penalty: Penalty, enough: float, anchor: Point | None = None
+    ) -> tuple[Floats, float]:
         model, strength = self._model, penalty.l1 + penalty.l2
         if isinstance(model, ColumnModel) and model.passes > _passes_for_matrix(self.data):
             self._model, self._built_at = MatrixModel(self.data), None
-        stale = penalty.l1 > 0 and self._built_for > _STALE_STRENGTH * strength
-        if self._built_at is None or stale:
+        aged = penalty.l1 > 0 and self._built_for > _STALE_STRENGTH * strength
+        if aged and self._built_at is not None:
+            moved = largest_margin(self.data, self.point.parameters - self._built_at)
+            self._built_for, self._built_at = (
+                strength,
+                self._built_at if moved <= _MAX_MOVE else None,
+            )
+        if self._built_at is None:
             self._model.build(self.point, penalty)
             self._built_at, self._built_for, self._corrections = self.point.parameters, strength, 0
-        target, gain = self._model.minimise(self.point, penalty, enough)
+        target, gain = self._model.minimise(self.point, penalty, enough, anchor)
         if self._model.resolves(gain):
             return target, gain
         self._built_at = None
-        return self._aim(penalty, enough)
+        return self._aim(penalty, enough, anchor)
 
-    def _advance(self, penalty: Penalty, target: Floats) -> bool:
+    def _advance(self, penalty: Penalty, target: Floats, *, learns: bool = True) -> bool:
         """Go towards the target, if that lowers the objective."""
         old = self.point
         start, step = old.parameters, target - old.parameters
@@ -114,7 +122,7 @@ class ProximalNewton:
         self.point, length = found
         if length < _SHORT_STEP:
             self._model.refine()
-        if length < _SHORT_STEP or not self._model.learn(old, self.point):
+        if length < _SHORT_STEP or (learns and not self._model.learn(old, self.point)):
             self._built_at = None
         return True
 
@@ -150,13 +158,23 @@ class ProximalNewton:
         *,
         careful: bool,
         share: float = 0.0,
+        anchor: Point | None = None,
     ) -> tuple[bool, StopReason | None]:
         """Returns whether it got within `tol`, and any other reason to stop, as `monitor` gave it.
 
         A `careful` fit checks that its model is current and that an optimum exists. With a `share`,
-        it ends unchecked after a step that gains that share of its first.
+        it ends unchecked after a step that gains that share of its first. An `anchor` from
+        `_kernels.trail` steers the first step, and has no say in when to stop.
         """
         value, idle, steps, floor, last_gain = penalty.objective(self.point), 0, 0, 0.0, math.inf
+        if anchor and not stop_reason and isinstance(self._model, MatrixModel):
+            target, gain = self._aim(penalty, 0.0, anchor)
+            # The trail knows this direction already, so the model has nothing to learn from it.
+            if tol * value < SAFETY * gain < math.inf and self._advance(
+                penalty, target, learns=False
+            ):
+                value, last_gain = penalty.objective(self.point), gain
+                stop_reason = monitor(Point(self.point.parameters, value, self.point.gradient))
         while True:
             allowed = max(tol, ROUNDING) * value
             target, gain = self._aim(penalty, allowed / SAFETY)

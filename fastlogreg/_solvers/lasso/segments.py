@@ -18,6 +18,7 @@ from ..._kernels.newton import NEARLY_POLISHED
 from ..._kernels.penalty import first_violations
 from ..._kernels.small_path import small_path
 from ..._kernels.small_problem import BLOCK_ROWS
+from ..._kernels.trail import trail_shape
 from ..._linalg import PRECISION, gram_row_cycles, padded_widths
 from ..._types import Array, Floats
 from ..objective import ROUNDING, Objective, Point
@@ -113,6 +114,7 @@ def _solve_small(
         np.empty(room * room),
         np.zeros((room, room + SPARE_COLUMNS | 1)),
         np.zeros((WORK_ROWS, room)),
+        np.zeros(trail_shape(size)),
         path,
         values,
     )

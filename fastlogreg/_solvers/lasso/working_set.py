@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from ..._data.protocol import Data, SelectableData, places_of
+from ..._kernels.trail import ANCHOR, foresee, trail_shape
 from ..._types import Array, Floats
 from ..objective import Monitor, Objective, Point, Result, StopReason
 from .penalty import Penalty
@@ -25,6 +26,9 @@ _GROWING_ROUND, _GROWTH = 3, 1.25
 _MOST_COLUMNS = 0.6
 # So does one with that share of the entries, if it is too large ever to shrink to a matrix.
 _LARGE_SET = 10_000
+# A path's point takes about one pass, which a set would repeat: up to this size, that is more than
+# it saves on Hessians.
+_NARROW = 200
 # While more columns may join, a set is solved until a step gains this share of its first.
 _ROUGH_SHARE = 2e-2
 
@@ -50,7 +54,9 @@ class WorkingSet:
         self, data: Data, point: Point, *, in_memory: bool = True, lasting: bool = False
     ) -> None:
         """`point` holds the loss and its gradient, with no penalty."""
-        self.data, self.point, self._in_memory = data, point, in_memory
+        self.data, self.point = data, point
+        narrow = lasting and not data.sparse and len(point.parameters) <= _NARROW
+        self._selects = in_memory and not narrow
         self._newton = partial(ProximalNewton, in_memory=in_memory, lasting=lasting)
         self.separating: Floats | None = None
         self._solver: ProximalNewton | None = None
@@ -68,32 +74,41 @@ class WorkingSet:
         spare = waiting if data.sparse else min(waiting, _MOST_SPARE + _SPARE_MULTIPLE * count)
         size = max(least, int(count + max(spare, _LEAST_SPARE + _SPARE_SHARE * count)))
         tall = data.n_rows > data.n_features
-        selects = penalty.l1 and self._in_memory
+        selects = penalty.l1 and self._selects
         if size >= data.n_features * (_MOST_COLUMNS if tall else 1) or not selects:
             return self._newton(data, point)
         self._features = most_pressing(excess, kept, size)
-        places = self._places = places_of(self._features, penalty.width, data.n_outputs)
+        self._places = places_of(self._features, penalty.width, data.n_outputs)
         self._part = penalty.select(self._features)
         # The last copy goes first.
         self._solver = None
-        start = Point(point.parameters[places], point.value, point.gradient[places])
         part = cast("SelectableData", data).select(self._features)
         if size > _LARGE_SET and part.n_entries > _MOST_COLUMNS * data.n_entries:
             del part
             return self._newton(data, point)
-        return self._newton(part, start)
+        return self._newton(part, self._narrowed(point))
+
+    def _narrowed(self, point: Point) -> Point:
+        return Point(point.parameters[self._places], point.value, point.gradient[self._places])
 
     def _spread(self, values: Floats) -> Floats:
         whole = np.zeros(len(self.point.parameters))
         whole[self._places] = values
         return whole
 
-    def minimise(self, penalty: Penalty, tol: float, monitor: Monitor, *, careful: bool) -> Result:
+    def _watch(self, monitor: Monitor, point: Point) -> StopReason | None:
+        return monitor(Point(self._spread(point.parameters), point.value, point.gradient))
+
+    def minimise(
+        self,
+        penalty: Penalty,
+        tol: float,
+        monitor: Monitor,
+        *,
+        careful: bool,
+        anchor: Point | None = None,
+    ) -> Result:
         """Penalties may differ from call to call in their strengths alone."""
-
-        def watch(point: Point) -> StopReason | None:
-            return monitor(Point(self._spread(point.parameters), point.value, point.gradient))
-
         stop_reason = monitor(self._with_penalty(penalty))
         rough = careful and self._solver is None
         if self._solver is None:
@@ -103,17 +118,24 @@ class WorkingSet:
             if solver.data is self.data:
                 solver.separating = self.separating
                 within, stop_reason = solver.minimise(
-                    penalty, tol, monitor, stop_reason, careful=careful
+                    penalty, tol, monitor, stop_reason, careful=careful, anchor=anchor
                 )
                 self.point, self.separating = solver.point, solver.separating
                 break
             if self.separating is not None:
                 solver.separating = self.separating[self._places]
             part = self._part.at(penalty.l1, penalty.l2)
-            before = solver.point
+            before, share = solver.point, _ROUGH_SHARE * rough
             within, stop_reason = solver.minimise(
-                part, tol, watch, stop_reason, careful=careful, share=_ROUGH_SHARE * rough
+                part,
+                tol,
+                partial(self._watch, monitor),
+                stop_reason,
+                careful=careful,
+                share=share,
+                anchor=anchor and self._narrowed(anchor),
             )
+            anchor = None
             if solver.separating is not None:
                 self.separating = self._spread(solver.separating)
             if solver.point is not before:
@@ -152,9 +174,18 @@ def point_by_point(
 ) -> Iterator[Stretch]:
     """Each optimum in turn. `start` holds the loss and its gradient."""
     solver, known = WorkingSet(data, start, lasting=not penalties[0].l2), -1
-    for penalty in penalties:
+    size, last = len(start.parameters), 0.0
+    trail = np.zeros(trail_shape(size))
+    anchor = Point(trail[ANCHOR, :size], math.nan, trail[ANCHOR, size:-1])
+    for turn, penalty in enumerate(penalties):
         # Whether an optimum exists depends on which columns are loose, and on nothing else.
         changed = known < 0 or not penalty.l1 + penalty.l2
         loose = len(penalty.loose_features()) if changed else known
         history, careful, known = limits.history(), loose > max(0, known), loose
-        yield Stretch.lone(solver.minimise(penalty, limits.tol, history, careful=careful), history)
+        before, strength = solver.point, penalty.l1 + penalty.l2
+        foreseen = foresee(trail, turn, before.parameters, before.gradient, last, strength)
+        result = solver.minimise(
+            penalty, limits.tol, history, careful=careful, anchor=anchor if foreseen else None
+        )
+        last = strength * (result.converged and solver.point is not before)
+        yield Stretch.lone(result, history)
