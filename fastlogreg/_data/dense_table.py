@@ -82,11 +82,11 @@ class DenseTable(Table):
         return table, None, self._transposed, shift, squared or None, start, stop
 
     def softmax_operands(self, rows: slice, shift: Floats | None) -> tuple[Any, Any]:
-        values = self.X[rows].astype(self.dtype, copy=False)
+        values = self.X[rows] if self.in_place else self.X[rows].astype(np.float64, copy=False)
         return values if shift is None else values - shift[: self.n_features], None
 
     def softmax_converts(self, shift: Floats | None) -> bool:
-        return shift is not None or self.X.dtype != self.dtype
+        return shift is not None or not (self.in_place or self.X.dtype == np.float64)
 
     def dense_rows(self, rows: Array | slice) -> Floats:
         return self.X[rows].astype(np.float64, copy=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._kernels.softmax import BLOCK, EXTRA_ROWS, softmax_sweep
+from .._kernels.softmax import BLOCK, EXTRA_ROWS, WIDENED_ROOM, softmax_sweep
 from .._kernels.sweep import COMBINATION, GRADIENT, MARGINS
 from .._kernels.tile import LANES
 from .._linalg import aligned
@@ -63,8 +63,11 @@ class SoftmaxSweep:
             margins, odds = np.zeros((BLOCK, lanes)), np.zeros((BLOCK, lanes))
             for start in range(task.start, task.stop, step):
                 here = slice(start, min(start + step, task.stop))
+                dense, sparse = table.softmax_operands(here, self._shift)
                 softmax_sweep(
-                    *table.softmax_operands(here, self._shift),
+                    dense,
+                    np.empty(WIDENED_ROOM) if sparse is None and dense.itemsize < 8 else None,
+                    sparse,
                     self._mode,
                     self._classes,
                     self._parameters,

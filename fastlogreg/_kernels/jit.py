@@ -51,6 +51,10 @@ Flag = Annotated[bool | None, {True: types.boolean, None: types.none}]
 MaybeVector = Annotated[
     NDArray[np.float64] | None, {np.dtype("float64"): _array(types.float64, 1), None: types.none}
 ]
+MaybeRoom = Annotated[
+    NDArray[np.float64] | None,
+    {np.dtype("float64"): _array(types.float64, 1, writable=True), None: types.none},
+]
 MaybeTable = Annotated[NDArray[Any] | None, {**_either_float(2, "A"), None: types.none}]
 
 # CSR rows: values, column indices, row starts, each column's shift (or none) and what to sum.

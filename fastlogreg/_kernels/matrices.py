@@ -24,6 +24,8 @@ SPARE_ROWS = 8
 _DEPTH = 128
 # Columns of a triangular factor that are taken to the same depth.
 _STRIPS = 6 * LANES
+# Values that are asked for at a time.
+_RUN = 16
 
 
 @helper
@@ -35,10 +37,15 @@ def _add_strip(
     while row < left.shape[0]:
         sums, at = zero, 0
         while at < left.shape[1]:
-            if ahead is not None:
-                prefetch_past(left, row + (at & (height - 1)), at, ahead)
-            sums = add_outer(sums, load_strip(strip, right, at, column), left, row, at)
-            at = opaque(at + 1)
+            stop = left.shape[1]
+            if ahead is not None and column == 0:
+                # Apart from the sums, as among those they make the compiler spill registers.
+                stop = min(stop, at + _RUN)
+                for step in range(_RUN):
+                    prefetch_past(ahead[0], row + (step & (height - 1)), at + step, ahead[1])
+            while at < stop:
+                sums = add_outer(sums, load_strip(strip, right, at, column), left, row, at)
+                at = opaque(at + 1)
         add_strips_to(sums, strip, out, row, column)
         row += height
     return column + row_count(strip) * LANES
@@ -48,8 +55,8 @@ def _add_strip(
 def add_strips(left: Any, right: Any, first: int, last: int, ahead: Any, out: Any) -> None:
     """Add those columns of left @ right to `out`, in strips as wide as the registers allow.
 
-    `left` has any strides, and what lies `ahead` bytes past it is asked for, unless that is None.
-    This is not inlined, as it needs every register.
+    `left` has any strides. Any `ahead` is a table like it and a count of bytes: what lies that far
+    past the table is asked for. This is not inlined, as it needs every register.
     """
     while first < last:
         rest = (last - first) // LANES

@@ -48,7 +48,7 @@ def small_sweep(
         clear(blocks[2 * BLOCK :].reshape(-1))
         given = labels, weights, offsets, offsets, out
         work = blocks[:BLOCK], blocks[BLOCK : 2 * BLOCK], blocks[2 * BLOCK :]
-        _softmax_sweep(table, None, mode, classes, laid_out, n, n, *given, *work)
+        _softmax_sweep(table, None, None, mode, classes, laid_out, n, n, *given, *work)
 
 
 @helper

@@ -7,9 +7,9 @@ import math
 from typing import Any
 
 from . import pointwise
-from .jit import Matrix, MatrixOut, MaybeSparse, MaybeTable, Vector, helper, kernel
+from .jit import Matrix, MatrixOut, MaybeRoom, MaybeSparse, MaybeTable, Vector, helper, kernel
 from .matrices import SPARE_ROWS, add_strips
-from .simd import keep_first, load, load_across, opaque, store, store_across, total, zeros
+from .simd import keep_first, load, load_across, none_if, opaque, store, store_across, total, zeros
 from .sparse import add_class_products
 from .sweep import (
     COMBINATION,
@@ -41,19 +41,63 @@ TILE = 4 * LANES
 _SLAB = 16
 # Past this many features, asking for the whole of the next block would push this one out of cache.
 _WIDE = 128
+# Columns of a float32 block that are converted at a time, and the spare ones after each run.
+_WIDENED, _GAP = 128, 2 * LANES
+WIDENED_ROOM = (BLOCK + _GAP) * (_WIDENED + _GAP)
 
 
 @helper
-def _add_margins(block: Any, coef: Any, margins: Any) -> None:
+def _widen(source: Any, out: Any) -> None:
+    like, width = zeros(1, _GAP), source.shape[1]
+    for row in range(len(source)):
+        at = 0
+        while at < width:
+            store(load(like, source, row, at, width - at), out, row, at, None)
+            at = opaque(at + _GAP)
+
+
+@helper
+def _add_slab(slab: Any, room: Any, no_room: Any, held: bool, product: Any) -> None:
+    """`product` is whether to transpose the slab, and the other arguments of `add_strips`.
+
+    It would convert a float32 value anew for each strip of classes, at the cost of a multiply-add,
+    so those are first copied to the `room`, unless they are `held` there already.
+    """
+    transposed, right, ahead, out = product
+    if no_room is not None:
+        add_strips(slab.T if transposed else slab, right, opaque(0), right.shape[1], ahead, out)
+    if room is not None:
+        by_column = slab.strides[1] != slab.itemsize and slab.shape[1] > 1
+        source = slab.T if by_column else slab
+        height, width = source.shape
+        copy = room[: height * (width + _GAP)].reshape(height, width + _GAP)
+        _widen(source[: 0 if held else height], copy)
+        left = copy[:, :width].T if transposed != by_column else copy[:, :width]
+        add_strips(left, right, opaque(0), right.shape[1], ahead, out)
+
+
+@helper
+def _add_margins(block: Any, room: Any, coef: Any, margins: Any) -> None:
     (down, across), features = block.strides, len(coef)
-    by_column = abs(down) < abs(across)
-    step = _SLAB if by_column else max(1, features)
+    in_slabs = abs(down) < abs(across) or room is not None
+    step = _WIDENED if room is not None else _SLAB if in_slabs else max(1, features)
     for start in range(0, features, step):
         ahead = down * (BLOCK if features < _WIDE else SPARE_ROWS)
-        if by_column:
+        if in_slabs:
             ahead = across * step if start + step < features else down * BLOCK - across * start
-        some = slice(start, start + step)
-        add_strips(block[:, some], coef[some], opaque(0), coef.shape[1], ahead, margins)
+        slab = block[:, start : start + step]
+        product = False, coef[start : start + step], (slab, ahead), margins
+        _add_slab(slab, room, none_if(room, 0), False, product)
+
+
+@helper
+def _add_gradient(block: Any, room: Any, known: bool, residuals: Any, out: Any) -> None:
+    """If the margins are `known`, any `room` still holds their last slab."""
+    features = block.shape[1]
+    step = _WIDENED if room is not None else max(1, features)
+    for start in range((features - 1) // step * step, -1, -step):
+        slab, held = block[:, start : start + step], known and start + step >= features
+        _add_slab(slab, room, none_if(room, 0), held, (True, residuals, None, out[start:]))
 
 
 @helper
@@ -138,6 +182,7 @@ def softmax_tile(
 @kernel
 def softmax_sweep(
     table: MaybeTable,
+    room: MaybeRoom,
     sparse: MaybeSparse,
     mode: int,
     classes: int,
@@ -155,6 +200,7 @@ def softmax_sweep(
 ) -> None:
     """Sweep the rows of X, which is `table` or `sparse`. Weights and offsets may be empty.
 
+    A float32 table has contiguous rows or columns, and comes with `WIDENED_ROOM` values of `room`.
     `parameters` has a row of intercepts, then one for each feature. `margins` and `odds` are room
     for a block. `sums` comes zeroed, with rows for each chunk where there is a gradient.
     """
@@ -172,7 +218,7 @@ def softmax_sweep(
                 at = opaque(at + LANES)
         used = 0 if mode == COMBINATION else count
         if table is not None:
-            _add_margins(table[first : first + used], parameters[1:], margins)
+            _add_margins(table[first : first + used], room, parameters[1:], margins)
         if sparse is not None:
             add_class_products(sparse, first, used, True, margins, parameters[1:])
 
@@ -181,8 +227,7 @@ def softmax_sweep(
             softmax_tile(mode, classes, first + row, some, given, margins[row:], work, out, results)
 
         if table is not None and mode < MARGINS:
-            block = table[first : first + count].T
-            add_strips(block, margins, opaque(0), width, None, results[2:])
+            _add_gradient(table[first : first + count], room, used > 0, margins, results[2:])
         if sparse is not None and mode < MARGINS:
             add_class_products(sparse, first, count, None, margins, results[2 : 2 + features])
         first += count
