@@ -49,15 +49,15 @@ TABLES = {
 }
 
 
-def _sigmoid(z):
+def sigmoids(z):
     return flr.sigmoid, special.expit, lambda z: 1 / (1 + np.exp(-z))
 
 
-def _log_sigmoid(z):
+def _log_sigmoids(z):
     return flr.log_sigmoid, special.log_expit, lambda z: -np.logaddexp(0, -z)
 
 
-def _log_loss(z):
+def _log_losses(z):
     classes = z.shape[1] if z.ndim == 2 else 2
     y = np.random.default_rng(0).integers(classes, size=len(z)).astype(z.dtype)
     loss = HalfMultinomialLoss(n_classes=classes) if z.ndim == 2 else HalfBinomialLoss()
@@ -67,7 +67,7 @@ def _log_loss(z):
     return lambda z: flr.log_loss(y, logits=z), *peers
 
 
-def _loss_and_gradient(data):
+def passes(data):
     coef, y, many = trial_coef(data), data.y.astype(data.X.dtype), data.n_classes > 2
     loss = HalfMultinomialLoss(n_classes=data.n_classes) if many else HalfBinomialLoss()
     # A float64 point would make scikit-learn convert a float32 X.
@@ -79,7 +79,7 @@ def _loss_and_gradient(data):
     )
 
 
-def _predictions(data):
+def predictions(data):
     theirs = baselines.sklearn_predict_proba(data)
     # As a fit on this X would leave them.
     model = theirs.func.__self__
@@ -94,7 +94,7 @@ def _cell(name, calls):
 
 
 def _vector_rows(contenders, columns=()):
-    if contenders is not _log_loss:
+    if contenders is not _log_losses:
         yield "scalar", [_cell("float", [partial(each, 0.3) for each in contenders(0.3)])]
     for size in SIZES:
         z = 3 * np.random.default_rng(0).standard_normal((size, *columns))
@@ -123,12 +123,12 @@ def main():
     parser.add_argument("--shapes", nargs="*", default=[""], help=f"starts of: {'; '.join(TABLES)}")
     options = parser.parse_args()
     tables = {
-        "sigmoid": _vector_rows(_sigmoid),
-        "log_sigmoid": _vector_rows(_log_sigmoid),
-        "log_loss": _vector_rows(_log_loss),
-        "log_loss, 5 classes": _vector_rows(_log_loss, (5,)),
-        "loss_and_gradient": _table_rows(_loss_and_gradient, tuple(options.shapes)),
-        "predict_proba": _table_rows(_predictions, tuple(options.shapes)),
+        "sigmoid": _vector_rows(sigmoids),
+        "log_sigmoid": _vector_rows(_log_sigmoids),
+        "log_loss": _vector_rows(_log_losses),
+        "log_loss, 5 classes": _vector_rows(_log_losses, (5,)),
+        "loss_and_gradient": _table_rows(passes, tuple(options.shapes)),
+        "predict_proba": _table_rows(predictions, tuple(options.shapes)),
     }
     print(prepare_process())
     print("\n| Function | Shape | Time and speed-up |\n|---|---|---|")

@@ -67,11 +67,16 @@ def _batches(data):
     return flr.Batches(lambda: iter(parts))
 
 
-def _row(data):
-    fit = partial(flr.fit, l2=data.l2)
-    tight, seconds = fit(data.X, data.y, tol=1e-13), burst(partial(fit, data.X, data.y))
+def fastest_peer(data):
+    """fastlogreg's time, and the search that found the fastest peer."""
+    fit = partial(flr.fit, data.X, data.y, l2=data.l2)
+    tight, seconds = fit(tol=1e-13), burst(fit)
     searches = search_all(data, Judge(data, tight.coef, tight.intercept), seconds, 1, 20, None)
-    best = min(searches, key=lambda search: search.seconds)
+    return seconds, min(searches, key=lambda search: search.seconds)
+
+
+def _row(data):
+    fit, (seconds, best) = partial(flr.fit, l2=data.l2), fastest_peer(data)
     fits, predictions = [], []
     for name, store in (SPARSE if data.is_sparse else DENSE).items():
         X = store(data.X)

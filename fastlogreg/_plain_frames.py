@@ -18,7 +18,7 @@ from ._types import Array
 # pandas takes several times as long as the others to hand over a column.
 _SHORT, _PANDAS_FACTOR = 2**12, 4
 # The same holds up to this many values, whose copy stays in cache.
-_SMALL = 2**21
+_SMALL = 2**22
 # A column whose chunks have fewer rows than this is joined by its library.
 _LEAST_CHUNK = 512
 # The types that NumPy has too, by their names in Polars and in Arrow, in lower case.

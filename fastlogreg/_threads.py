@@ -88,10 +88,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_replace_pool)
 
 
-def threads_for(work: float, n_threads: int | None) -> int:
+def useful_threads(work: float) -> int:
     """How many threads pay for themselves on `work` array elements."""
-    useful = int(work // _WORK_PER_THREAD)
-    return 1 if useful < 2 else min(useful, n_threads or default_threads())
+    return max(1, int(work // _WORK_PER_THREAD))
+
+
+def allowed_threads(n_threads: int | None) -> int:
+    return n_threads or default_threads()
+
+
+def threads_for(work: float, n_threads: int | None) -> int:
+    useful = useful_threads(work)
+    return useful if useful == 1 else min(useful, allowed_threads(n_threads))
 
 
 def parallel_map(function: Callable[[int], T], count: int, threads: int) -> list[T]:

@@ -362,6 +362,15 @@ def test_each_class_count_around_blocks_and_registers(make_model, classes):
             check_stored(make_model, X, dense, classes, extras=n_rows % 2 == 0)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("n_features", [0, 1, 9, 127, 128, 129, 300])
+def test_float32_slabs_around_their_width(make_model, order, n_features):
+    for n_rows, classes in (1, 3), (64, 13), (67, 5):
+        dense = random_values(np.random.default_rng(n_rows), (n_rows, n_features), "f4")
+        for X in framed(dense, order), np.asarray(dense, order=order):
+            check_stored(make_model, X, dense, classes)
+
+
 @given(case=cases(), classes=st.integers(3, 30), size=st.sampled_from([1, 0, 30]))
 def test_softmax_on_any_dtype_and_layout(make_model, case, classes, size):
     (X, *_), extras = case

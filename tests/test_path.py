@@ -87,6 +87,43 @@ def test_an_outlier_that_ties_the_classes_together_does_not_end_a_descent_early(
     assert_near_optima(X, y, path, [7], **options)
 
 
+@pytest.mark.parametrize(("shape", "most"), [((200, 15), 140), ((9000, 60), 130), ((50, 700), 190)])
+def test_most_points_are_foreseen_and_take_one_step(shape, most):
+    assert sum(model.n_iter for model in flr.fit_path(*rows(*shape)).models) <= most
+
+
+@pytest.mark.parametrize(
+    ("seed", "l1_ratio", "strengths"),
+    [
+        pytest.param(1250, 0, 100, id="a Hessian that only foreseen steps have used"),
+        pytest.param(5400, 1, 100, id="the same in the compiled loop"),
+        pytest.param(5117, 1, 100, id="a saturating outlier"),
+        pytest.param(8197, 0.5, 15, id="a level valley behind a zero"),
+    ],
+)
+def test_a_small_gain_hides_no_gap(seed, l1_ratio, strengths):
+    shapes = (40, 3), (300, 12), (30, 80), None, None, (3000, 40), None, None, None
+    (X, y, options), rng = problem(seed, shapes), np.random.default_rng(seed)
+    oddity = rng.integers(5) if isinstance(X, np.ndarray) else None
+    if oddity == 0:
+        X[rng.integers(len(X)), rng.integers(X.shape[1])] = 10 ** rng.uniform(2, 7)
+    elif oddity == 1:
+        X[:, 0] = (y == y[0]) & (np.arange(len(y)) < 8)
+    del options["l1"], options["l2"]
+    path = flr.fit_path(X, y, l1_ratio=l1_ratio, strengths=strengths, **options)
+    tight = flr.fit_path(X, y, l1_ratio=l1_ratio, strengths=strengths, tol=1e-12, **options)
+    gaps = [a.objective / b.objective - 1 for a, b in zip(path.models, tight.models, strict=True)]
+    assert_near_optima(X, y, path, [np.argmax(gaps)], **options)
+
+
+@pytest.mark.parametrize("shape", [(200, 15), (9000, 60)])
+def test_uneven_and_repeated_strengths_mislead_no_step(shape):
+    X, y = rows(*shape)
+    steps = [1, 0.9, 0.9, 0.9, 1, 0.9, 0.9999, 0.9, 0.6, 0.9, 0.9, 0.9, 0.01, 0.9, 0.9, 0.9, 0]
+    path = flr.fit_path(X, y, strengths=len(X) / 30 * np.cumprod(steps))
+    assert_near_optima(X, y, path, range(len(steps)))
+
+
 def test_the_strengths():
     X, y = rows()
     top = np.abs(X.T @ (y - y.mean())).max()

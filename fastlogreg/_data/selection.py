@@ -17,6 +17,8 @@ from .table import Table
 
 # A whole number of tiles, whose sums stay in L2.
 _COMBINED_COLUMNS = 992
+# Up to this many, `add_combinations` beats a sweep of the transpose, whose result lies across.
+_FEW_COMBINATIONS = 32
 
 
 def select_columns(table: Table, features: Array) -> Table:
@@ -71,7 +73,7 @@ def _select_sparse(table: SparseTable, features: Array) -> SparseTable:
 def combine_rows(table: Table, residuals: Floats) -> Floats:
     """residuals.T @ X for a wide, dense X, in one read."""
     X, count = table.X, residuals.shape[1]
-    if table.runs_down or not table.in_place:
+    if table.runs_down or not table.in_place or count > _FEW_COMBINATIONS:
         transpose = DenseTable(X.T, table.n_threads)
         sums = SoftmaxSweep(transpose, MARGINS, (np.zeros(count), residuals.T)).values()
         return np.ascontiguousarray(sums.T)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._kernels.sweep import (
     add_chunks,
     sweep,
 )
-from .._threads import parallel_map, threads_for
+from .._threads import allowed_threads, parallel_map, useful_threads
 from .._types import Array, Floats, PerRow
 
 T = TypeVar("T")
@@ -100,8 +101,14 @@ class Table(ABC):
     def require_finite(self) -> None:
         """Name the first non-finite value. Call it once a sum has shown that there may be one."""
 
+    @cached_property
+    def _most_threads(self) -> int:
+        """Asking the host takes a twentieth of a short pass, so it is done once."""
+        return allowed_threads(self.n_threads)
+
     def threads(self, cost: int = 1) -> int:
-        return threads_for(_PASS_WORK * self.n_rows * self.row_cost * cost, self.n_threads)
+        useful = useful_threads(_PASS_WORK * self.n_rows * self.row_cost * cost)
+        return useful if useful == 1 else min(useful, self._most_threads)
 
     def cost_of(self, outputs: int) -> int:
         """The time of a pass with that many margins a row, in passes with one."""

@@ -28,10 +28,10 @@ from .penalty import LASSO, RIDGE, along_segment, excess_slopes, strength
 from .simd import opaque
 from .small_problem import BLUR, small_loss, small_sweep
 from .softmax import PROBABILITIES
-from .sweep import CURVATURE
+from .sweep import CURVATURE, MARGINS
 from .tile import LANES
 from .trail import ANCHOR, foresee
-from .vectors import add_multiple, clear
+from .vectors import add_multiple, clear, copy_multiple
 
 _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)
@@ -40,6 +40,11 @@ _foresee = inner(foresee)
 _TILE = 2 * LANES
 # A Hessian is void after a step that gains this share of the objective, or of the last step's gain.
 _LONG_STEP, _SLOW_STEP = 1e-2, 0.1
+# Its gain counts only while no log-odds has moved further than this, the step to come included.
+# Newton's step moves a saturating outlier by 1, and gains little though much may be left.
+_REACH = 0.9
+# And while those left out of it would stay put at this many times the steepest slope of the others.
+_CLEARANCE = 2.0
 # A factor serves until its ridge is this many times too large.
 _STALE_RIDGE = 1.2
 # A foreseen step is taken unchecked, so the last must have gained this many times what may be left.
@@ -68,6 +73,20 @@ def _write_blocks(table: Any, by_row: Any, chosen: Any, across: int, rooms: Any,
         for column in range(row, size):
             if (across > 0) == (chosen[column] >= end):
                 out[row, column] = out[column, row] = upper[row, column]
+
+
+@helper
+def _largest_move(two: Any, many: Any, rows: Any, step: Any, room: Any, out: Any) -> float:
+    """Of any log-odds of a row that has weight. `out` is room to work in."""
+    (table, labels, weights, offsets), largest = rows, 0.0
+    bare = table, labels, weights[:0], offsets[:0]
+    small_sweep(two, many, opaque(MARGINS), bare, step, room, out)
+    for row in range(len(out)):
+        low = high = 0.0 if two is not None else out[row, 0]
+        for output in range(out.shape[1] if len(weights) == 0 or weights[row] > 0 else 0):
+            low, high = min(low, out[row, output]), max(high, out[row, output])
+        largest = max(largest, high - low)
+    return largest
 
 
 @kernel
@@ -105,7 +124,8 @@ def small_path(
     table, labels, weights, offsets = rows
     total, width, rooms = len(scale), 1 + table.shape[1], (panel, upper, columns)
     target, slopes, excess, is_chosen = per_column[0], per_column[1], per_column[2], per_column[3]
-    gradient, curvatures, loss = per_column[5], by_row.reshape(-1), 0.0
+    gradient, built_at, moved = per_column[5], per_column[6], per_column[7]
+    curvatures, loss = by_row.reshape(-1), 0.0
     # Constants would compile the solver once more.
     size = count = none = opaque(0)
     known, corrections, factored_l2, last = False, math.inf, 0.0, 0.0
@@ -124,13 +144,16 @@ def small_path(
             if step > 0 and not value <= values[point, step - 1] * (1 + BLUR):
                 return point
             _excess(terms, l1, l2, parameters, gradient, per_column[4], excess)
-            stale, steepest = corrections >= limits[3], 0.0
+            steepest, nearest = 0.0, -math.inf
             for at in range(total):
-                stale |= excess[at] > 0 and is_chosen[at] == 0
                 steepest = max(steepest, excess[at] * scale[at])
+                if is_chosen[at] == 0 and scale[at] > 0:
+                    nearest = max(nearest, excess[at] * scale[at])
+            stale = corrections >= limits[3] or nearest > 0
 
             if stale:
                 size, corrections, column = none, 0.0, 0
+                copy_multiple(parameters, 1.0, built_at)
                 for at in range(total):
                     near = excess[at] > -limits[4] * strength(terms, LASSO, at, l1)
                     is_chosen[at] = near or column == 0 or parameters[at] != 0
@@ -139,7 +162,7 @@ def small_path(
                 if size > len(order):
                     return point
             matrix = matrix_room[: size * size].reshape(size, size)
-            own_terms = per_column[6:].reshape(-1)[: 4 * size].reshape(4, size)
+            own_terms = per_column[8:].reshape(-1)[: 4 * size].reshape(4, size)
             if stale:
                 if many is not None:
                     unweighted, mode = (table, labels, weights[:0], offsets), opaque(PROBABILITIES)
@@ -175,10 +198,18 @@ def small_path(
             known &= not leaps
             if step == 0 and gain > _WORTH_FORESEEING * limits[1] * value:
                 last = l1 + l2
+            void = gain > min(_LONG_STEP * value, _SLOW_STEP * last_gain)
             if known:
-                break
+                copy_multiple(parameters, 1.0, moved)
+                for place in range(size):
+                    moved[chosen[place]] = target[place]
+                add_multiple(built_at, None, -1.0, moved, 0, total)
+                # The last step could free a parameter that is left out, and with it a level valley.
+                clear_cut = stale or nearest <= -_CLEARANCE * steepest
+                if clear_cut and _largest_move(two, many, rows, moved, room, by_row) <= _REACH:
+                    break
+                known, void = False, True
             for place in range(size):
                 parameters[chosen[place]] = target[place]
-            void = gain > min(_LONG_STEP * value, _SLOW_STEP * last_gain)
             corrections, last_gain = corrections + (math.inf if void else step > 0), gain
     return len(strengths)

@@ -14,6 +14,8 @@ from .vectors import add_multiple, clear, copy_multiple
 ANCHOR = 3
 # Evenly spaced points have weights whose sizes sum to 7. Far more would magnify their own errors.
 _MOST_WEIGHT = 12.0
+# Past this ratio between two strengths, a parabola foresees nothing.
+_LONGEST_STEP = 2.0
 
 
 def trail_shape(size: int) -> tuple[int, int]:
@@ -42,4 +44,4 @@ def foresee(
         add_multiple(trail, row, weight, trail[ANCHOR], 0, 2 * size)
         total += abs(weight)
     # A strength that is zero or repeated has left a weight that is not finite.
-    return total <= _MOST_WEIGHT
+    return total <= _MOST_WEIGHT and old <= _LONGEST_STEP * new

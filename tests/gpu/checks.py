@@ -324,6 +324,11 @@ def test_predictions_stay_on_the_device(make_model, classes):
         assert getattr(model, name)(Foreign(X[:0])).shape == expected[:0].shape
 
 
+def test_classes_that_do_not_fit_coef_are_refused(make_model):
+    with pytest.raises(ValueError, match="has 2 classes, but coef"):
+        make_model([[1.0]] * 3).predict_proba(Foreign(np.ones((2, 1))))
+
+
 def test_ties_go_where_they_do_on_the_cpu(make_model):
     X = Foreign(np.zeros((1, 1)))
     assert make_model([1.0]).predict(X)[0] == 1

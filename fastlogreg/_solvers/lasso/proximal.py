@@ -41,7 +41,8 @@ _GOOD_RATE, _SLOW_RATE = 0.01, 0.4
 # Under this relative gain the Hessian barely moves, so a slow one has too few rows.
 _SETTLED = 1e-5
 # Rare columns' curvatures fall in step with the strength, and steps in the others do not show it.
-_STALE_STRENGTH = 3.0
+# Nor do foreseen steps, which land well under any Hessian.
+_STALE_STRENGTH = 2.0
 # Sets of up to this many entries are polished to rounding, whatever `tol` is.
 _POLISHED_ELEMENTS = 500_000
 # Each step under rounding adds about 1 to a margin, and the largest value allowed needs 345.
@@ -86,13 +87,11 @@ class ProximalNewton:
         model, strength = self._model, penalty.l1 + penalty.l2
         if isinstance(model, ColumnModel) and model.passes > _passes_for_matrix(self.data):
             self._model, self._built_at = MatrixModel(self.data), None
-        aged = penalty.l1 > 0 and self._built_for > _STALE_STRENGTH * strength
+        aged = (penalty.l1 or anchor) and self._built_for > _STALE_STRENGTH * strength
         if aged and self._built_at is not None:
-            moved = largest_margin(self.data, self.point.parameters - self._built_at)
-            self._built_for, self._built_at = (
-                strength,
-                self._built_at if moved <= _MAX_MOVE else None,
-            )
+            self._built_for = strength
+            if largest_margin(self.data, self.point.parameters - self._built_at) > _MAX_MOVE:
+                self._built_at = None
         if self._built_at is None:
             self._model.build(self.point, penalty)
             self._built_at, self._built_for, self._corrections = self.point.parameters, strength, 0

@@ -98,6 +98,11 @@ def _solve_small(
     path[0], by_class = start, path.reshape(len(path), data.n_outputs, -1)
     by_class[0, :, 0] += (by_class[0] * columns.center).sum(axis=1)
     values = np.full((len(penalties), 1 + min(limits.max_iter, _MAX_STEPS)), np.nan)
+    # As three arrays, these would go back to the system and fault in again for each segment.
+    pitch = room + SPARE_COLUMNS | 1
+    squares = np.empty(width * width + room * (room + pitch))
+    factor = squares[-room * pitch :].reshape(room, pitch)
+    factor[:] = 0.0
     count = small_path(
         *small_problem(data, centred=True),
         penalties[0].terms,
@@ -108,11 +113,11 @@ def _solve_small(
         np.empty(size, np.int64),
         np.empty(size, np.int64),
         np.empty((data.n_rows, data.n_outputs)),
-        np.zeros((10, size)),
+        np.zeros((12, size)),
         np.zeros((min(BLOCK_ROWS, data.n_rows), stride)),
-        np.empty(width * width),
-        np.empty(room * room),
-        np.zeros((room, room + SPARE_COLUMNS | 1)),
+        squares[: width * width],
+        squares[width * width : -factor.size],
+        factor,
         np.zeros((WORK_ROWS, room)),
         np.zeros(trail_shape(size)),
         path,
