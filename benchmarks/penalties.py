@@ -230,6 +230,10 @@ TUNED = {
     "path-golub": _on(_path, datasets.golub, at=1e-2),
     "path-70x4300": _on(_path, _dense, 70, 4300, at=1e-2),
     "path-260x11000": _on(_path, _dense, 260, 11_000, at=1e-2),
+    "path-14000x170": _on(_path, _dense, 14_000, 170, at=1e-3),
+    "path-9000x120-weak": _on(_path, _weak, 9000, 120, at=1e-3),
+    "path-110x6500": _on(_path, _dense, 110, 6500, at=1e-2),
+    "path-340x8000-weak": _on(_path, _weak, 340, 8000, at=1e-2),
     "path-100x20-weak": _on(_path, _weak, 100, 20, at=1e-3),
     "path-1000x1000-weak": _on(_path, _weak, 1000, 1000, at=2e-2),
     "path-80x3000-elastic": _on(_path, _weak, 80, 3000, at=1e-2, l1_ratio=0.3),
@@ -249,10 +253,6 @@ TUNED = {
     "ridge-cv": _on(_ridge_validation, _dense, 500_000, 50),
 }
 UNTUNED = {
-    "path-14000x170": _on(_path, _dense, 14_000, 170, at=1e-3),
-    "path-9000x120-weak": _on(_path, _weak, 9000, 120, at=1e-3),
-    "path-110x6500": _on(_path, _dense, 110, 6500, at=1e-2),
-    "path-340x8000-weak": _on(_path, _weak, 340, 8000, at=1e-2),
     "path-700x22-4-classes": _on(_path, _classes, 700, 22, 4, at=1e-3),
     "text-70000x37000-0.1": _on(_fit, _text, 70_000, 37_000, 40, at=0.1),
     "text-70000x37000-0.01": _on(_fit, _text, 70_000, 37_000, 40, at=0.01),
