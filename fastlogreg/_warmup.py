@@ -68,6 +68,9 @@ def _warm_lasso(generator: np.random.Generator) -> None:
         fit(X, y, l1=1.0, n_threads=1)
         fit_path(X, y, strengths=2, n_threads=1)
         fit(X[:, :3], np.arange(20) % 3, l1=1.0, n_threads=1)
+    # A free column keeps a path out of the compiled loop.
+    X, y = generator.standard_normal((200, 3)), np.arange(200) % 2
+    fit_path(X, y, strengths=9, min_ratio=0.1, penalty_factor=[0, 1, 1], n_threads=1)
 
 
 def _warm_on_no_rows() -> None:
