@@ -4,7 +4,6 @@ That work is timed bare, with no checks, no logistic maths and no solver. A fit'
 only a method with fewer of them could beat it.
 """
 
-import argparse
 from dataclasses import replace
 from functools import partial
 
@@ -16,9 +15,9 @@ import fastlogreg as flr
 from fastlogreg._cpu_limits import default_threads
 
 from . import baselines, datasets, functions, survey
-from .compare import _duration, prepare_process
+from .compare import _duration
 from .peers import TARGET_GAP
-from .timing import burst, race
+from .timing import race
 
 
 @numba.njit
@@ -45,12 +44,8 @@ def _bare_pass(data):
     X = data.X
     if data.is_sparse:
         return partial(_gather_and_scatter, X.data, X.indices, X.indptr, *np.zeros((2, X.shape[1])))
-    return min((baselines.read(data, count) for count in {1, default_threads()}), key=_warm_time)
-
-
-def _warm_time(call):
-    call()
-    return burst(call)
+    reads = [baselines.read(data, count) for count in {1, default_threads()}]
+    return reads[np.argmin(race(reads, 1))]
 
 
 def _call(z):
@@ -134,15 +129,8 @@ def _row(work, bare, times, contenders, *loosely):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=[""], help=f"starts of: {'; '.join(CASES)}")
-    wanted = tuple(parser.parse_args().cases)
-    print(prepare_process())
-    print("\n| Case | fastlogreg | Speed-up | At `tol=1e-6` | Unavoidable work | Its speed-up |")
-    print("|---" * 6 + "|")
-    for name, case in CASES.items():
-        if name.startswith(wanted):
-            print("|", " | ".join((name, *_row(*case()))), "|", flush=True)
+    headings = "Case", "fastlogreg", "Speed-up", "At `tol=1e-6`", "Unavoidable work", "Its speed-up"
+    survey.print_table(__doc__, CASES, headings, lambda case: _row(*case))
 
 
 if __name__ == "__main__":

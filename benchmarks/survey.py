@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 import fastlogreg as flr
 
 from . import datasets
-from .compare import _duration, prepare_process
+from .compare import _duration, _print_cells, prepare_process
 from .judge import Judge
 from .peers import search_all
 from .timing import burst, race
@@ -92,16 +92,22 @@ def _row(data):
     return _duration(seconds), best.peer.name, ", ".join(fits), ", ".join(predictions)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", default=[""], help=f"starts of: {'; '.join(SHAPES)}")
-    wanted = tuple(parser.parse_args().shapes)
-    print(prepare_process())
-    print("\n| Shape | `fit` | Fastest peer | Speed-up of `fit` | Of `predict_proba` |")
-    print("|---" * 5 + "|")
-    for name, make in SHAPES.items():
+def print_table(description, makers, headings, cells_of):
+    """A row for each maker whose name starts with one on the command line."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", default=[""], help=f"starts of: {'; '.join(makers)}")
+    wanted = tuple(parser.parse_args().names)
+    print(prepare_process(), end="\n\n")
+    _print_cells(headings)
+    _print_cells(["---"] * len(headings))
+    for name, make in makers.items():
         if name.startswith(wanted):
-            print("|", " | ".join((name, *_row(make()))), "|", flush=True)
+            _print_cells((name, *cells_of(make())))
+
+
+def main():
+    headings = "Shape", "`fit`", "Fastest peer", "Speed-up of `fit`", "Of `predict_proba`"
+    print_table(__doc__, SHAPES, headings, _row)
 
 
 if __name__ == "__main__":

@@ -25,8 +25,8 @@ from ._inputs import (
     require_unit_interval,
     require_weights,
 )
-from ._kernels.elementwise import Totals, softmax_rows, sum_losses
-from ._kernels.softmax import LOSS_ALONE, TILE
+from ._kernels.elementwise import Totals, softmax_room, softmax_rows, sum_losses
+from ._kernels.softmax import LOSS_ALONE
 from ._kernels.sweep import GRADIENT, LOSS, LOSS_SUM, OFFSET_FLAG, RANGE_FLAG, RESIDUALS, WEIGHT_SUM
 from ._kernels.vectors import add_ridge, dot
 from ._options import as_number, as_threads
@@ -109,7 +109,7 @@ def _totals_of(margins: Array, labels: Array, weights: Array) -> Totals:
         given = part(labels, rows), part(weights, rows)
         if outputs == 1:
             return sum_losses(part(margins, rows), *given)
-        table, room = margins[rows], np.empty((2 * outputs, TILE))
+        table, room = margins[rows], softmax_room(outputs)
         if table.strides[1] != table.itemsize or table.dtype != kernel_dtype(table):
             table = np.ascontiguousarray(table, np.float64)
         return softmax_rows(LOSS_ALONE, table, *given, room, room)

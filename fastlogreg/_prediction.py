@@ -12,9 +12,9 @@ from ._data.pieces import Pieces
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import NOTHING, Table, part
 from ._inputs import as_parameters, optional_offsets, require_finite_offsets
-from ._kernels.elementwise import probabilities, softmax_rows
+from ._kernels.elementwise import probabilities, softmax_room, softmax_rows
 from ._kernels.one_row import likeliest, predict_row
-from ._kernels.softmax import LOG_PROBABILITIES, TILE
+from ._kernels.softmax import LOG_PROBABILITIES
 from ._kernels.sweep import MARGINS, OFFSET_FLAG
 from ._options import as_threads
 from ._reading import named_table, read_matrix
@@ -89,7 +89,7 @@ def _one_row(model: Fitted, X: Any, coef: Array, offsets: Array, mode: int) -> F
     if len(found) > 1:
         row = found[None]
         if mode != MARGINS:
-            softmax_rows(mode, row, NOTHING, NOTHING, row, np.empty((2 * len(found), TILE)))
+            softmax_rows(mode, row, NOTHING, NOTHING, row, softmax_room(len(found)))
         return row
     if mode == MARGINS:
         return found

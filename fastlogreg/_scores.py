@@ -9,8 +9,8 @@ from ._data.in_memory import InMemoryData, table_for
 from ._data.selection import select_columns
 from ._data.softmax_table import SoftmaxSweep
 from ._data.table import NOTHING, part
-from ._kernels.elementwise import softmax_rows
-from ._kernels.softmax import PROBABILITIES, TILE
+from ._kernels.elementwise import softmax_room, softmax_rows
+from ._kernels.softmax import PROBABILITIES
 from ._kernels.sweep import MARGINS
 from ._kernels.vectors import dot
 from ._losses import log_loss
@@ -39,7 +39,7 @@ def _accuracy(margins: Floats, labels: Floats, weights: Floats) -> float:
 def _auc(margins: Floats, labels: Floats, weights: Floats) -> float:
     """The chance that a positive outranks a negative; for more classes, each against the rest."""
     if margins.ndim == 2:
-        chances, room = np.empty(margins.shape), np.empty((2 * margins.shape[1], TILE))
+        chances, room = np.empty(margins.shape), softmax_room(margins.shape[1])
         softmax_rows(PROBABILITIES, margins, NOTHING, NOTHING, chances, room)
         areas = [_auc(each, (labels == at) * 1.0, weights) for at, each in enumerate(chances.T)]
         areas = [area for area in areas if not math.isnan(area)]

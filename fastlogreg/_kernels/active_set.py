@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from .cholesky import back_substitute
-from .jit import Indices, IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, kernel
+from .jit import Indices, IndicesOut, Matrix, MatrixOut, Vector, VectorOut, helper, inner, kernel
 from .penalty import LASSO, RIDGE, best_value, fall, is_inside, room, strength
 from .simd import load, opaque, store, zeros
 from .tile import LANES, multiply_add
@@ -215,17 +215,15 @@ def least_pivot(factor: Matrix, face: Indices, floors: Vector) -> float:
     return least
 
 
-@helper
-def _add_image(matrix: Any, step: Any, out: Any) -> None:
+@kernel
+def add_image(matrix: Matrix, step: Vector, out: VectorOut) -> None:
+    """out += matrix @ step, for a symmetric matrix and a step with many zeros."""
     for at in range(len(step)):
         if step[at] != 0:
             add_multiple(matrix, at, step[at], out, 0, len(step))
 
 
-@kernel
-def add_image(matrix: Matrix, step: Vector, out: VectorOut) -> None:
-    """out += matrix @ step, for a symmetric matrix and a step with many zeros."""
-    _add_image(matrix, step, out)
+_add_image = inner(add_image)
 
 
 @kernel

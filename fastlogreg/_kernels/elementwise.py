@@ -83,11 +83,15 @@ def sum_losses(margins: Vector, labels: Vector, weights: Vector) -> Totals:
     return _totals(sums)
 
 
+def softmax_room(classes: int) -> MatrixOut:
+    return np.empty((2 * classes, TILE))
+
+
 @kernel
 def softmax_rows(
     mode: int, margins: Table, labels: Vector, weights: Vector, out: MatrixOut, room: MatrixOut
 ) -> Totals:
-    """The same for a mode with no gradient. `room` has two rows for each class, `TILE` wide."""
+    """The same for a mode with no gradient. `room` is from `softmax_room`."""
     sums, work = stack_vector(GRADIENT).reshape(1, -1), room.reshape(-1)
     given, (n, classes) = (labels, weights, room[:0], room[:0]), margins.shape
     clear(sums[0])

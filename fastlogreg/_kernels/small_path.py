@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .active_set import ON_FACE, minimise_quadratic
+from .active_set import ON_FACE, add_image, minimise_quadratic
 from .gram import add_outer_products
 from .jit import (
     Flag,
@@ -35,7 +35,7 @@ from .vectors import add_multiple, clear, copy_multiple
 
 _add_outer_products, _minimise = inner(add_outer_products), inner(minimise_quadratic)
 _along, _excess = inner(along_segment), inner(excess_slopes)
-_foresee = inner(foresee)
+_foresee, _add_image = inner(foresee), inner(add_image)
 
 _TILE = 2 * LANES
 # A Hessian is void after a step that gains this share of the objective, or of the last step's gain.
@@ -187,9 +187,9 @@ def small_path(
                 at = chosen[place]
                 target[place] = parameters[at]
                 slopes[place] = about[at] + strength(terms, RIDGE, at, l2) * parameters[at]
-            for place in range(size if leaps else 0):
-                away = target[place] - trail[ANCHOR, chosen[place]]
-                add_multiple(matrix, place, away, slopes, 0, size)
+                moved[place] = parameters[at] - trail[ANCHOR, at]
+            if leaps:
+                _add_image(matrix, moved[:size], slopes)
             state = factor, order, count, none, 20 * size, work, target[:size], slopes[:size]
             count, done, gain = _minimise(matrix, own_terms, l1, factored_l2, *state)
             if not done:
